@@ -1,0 +1,1 @@
+"""Environments: one interface, over gymnax, MuJoCo Playground and the built-in tasks."""

@@ -1,0 +1,132 @@
+"""From a name, or a simulator, to a checked `Env`."""
+
+import dataclasses
+import functools
+import pkgutil
+from collections.abc import Mapping
+from typing import Any
+
+import jax
+import numpy as np
+
+from dpgjax.envs.checks import check_horizon, inspect
+from dpgjax.envs.gymnax_import import gymnax
+from dpgjax.envs.interface import Env
+from dpgjax.errors import InputError, did_you_mean
+from dpgjax.plugins import blamed_on, resolve
+from dpgjax.trees import Tree
+
+BUILT_IN = {
+    "LQR": "dpgjax.envs.lqr:LQR",
+    "QuadraticBandit": "dpgjax.envs.bandit:QuadraticBandit",
+    "LinearQ": "dpgjax.envs.tasks:LinearQ",
+    "TwoPeaks": "dpgjax.envs.tasks:TwoPeaks",
+    "DegrisPendulum": "dpgjax.envs.tasks:DegrisPendulum",
+}
+PLAYGROUND = "playground/"
+
+
+def make_env(source: Any, params: Tree | Mapping[str, Any] = None) -> Env:
+    """`source` is a name (see docs/envs.md) or a gymnax env.
+
+    `params` is a dict of fields to change, or a whole params object. Either may hold tracers.
+    """
+    name = source if isinstance(source, str) else type(source).__name__
+    simulator, defaults = _named(source) if isinstance(source, str) else _unpack(source, name)
+    if params is None or isinstance(params, Mapping):
+        changes = _converted(defaults, params or {})
+        # A built-in env checks its params, and sizes the unset ones to match.
+        configure = getattr(type(simulator), "configure", None)
+        if configure is not None:
+            params = configure(simulator, changes)
+        else:
+            params = dataclasses.replace(defaults, **changes) if changes else defaults
+    check_horizon(getattr(params, "max_steps_in_episode", None))
+    leaves, structure = jax.tree.flatten(params)
+    with blamed_on(f"env.name: {name}: its params should be a pytree of arrays"):
+        shapes = tuple(map(jax.typeof, leaves))
+    return dataclasses.replace(_inspected(simulator, name, structure, shapes), params=params)
+
+
+@functools.lru_cache(maxsize=256)
+def _inspected(simulator: Any, name: str, structure: Any, shapes: tuple[Any, ...]) -> Env:
+    specs = [jax.ShapeDtypeStruct(s.shape, s.dtype, weak_type=s.weak_type) for s in shapes]
+    return inspect(simulator, structure.unflatten(specs), name)
+
+
+@functools.cache  # simulators compare by identity, so a second one would compile again
+def _named(name: str) -> tuple[Any, Tree]:
+    with jax.ensure_compile_time_eval():
+        if name in BUILT_IN:
+            return _unpack(pkgutil.resolve_name(BUILT_IN[name])(), name)
+        if name.startswith(PLAYGROUND):
+            from dpgjax.envs.playground import Playground
+
+            return _unpack(Playground(name.removeprefix(PLAYGROUND)), name)
+        if ":" in name:
+            factory = resolve(name, "env.name")
+            with blamed_on(f"env.name: {name}()"):
+                return _unpack(factory(), name)
+        if name == "MNISTBandit-bsuite":  # merely making it would download a data set
+            raise InputError(f"env.name: {name} has discrete actions. DPG needs continuous ones")
+        if name in gymnax.registered_envs:
+            return gymnax.make(name)
+    hint = did_you_mean(name, [*BUILT_IN, *gymnax.registered_envs])
+    raise InputError(
+        f"env.name: unknown env {name!r}. {hint} "
+        f"Your own is module:factory, and a dm_control task is {PLAYGROUND}Name"
+    )
+
+
+def _unpack(made: Any, name: str) -> tuple[Any, Tree]:
+    if isinstance(made, tuple) and len(made) == 2:
+        return made
+    if not hasattr(made, "default_params"):
+        raise InputError(
+            f"env.name: {name} gave a {type(made).__name__}, not a gymnax env or (env, params)"
+        )
+    return made, made.default_params
+
+
+def _converted(defaults: Tree, changes: Mapping[str, Any]) -> dict[str, Any]:
+    """YAML values in the types of the fields that they replace."""
+    fields = (
+        {field.name: field for field in dataclasses.fields(defaults)}
+        if dataclasses.is_dataclass(defaults)
+        else {}
+    )
+    converted = {}
+    for name, value in changes.items():
+        if name not in fields:
+            raise InputError(f"env.params.{name}: unknown key. {did_you_mean(name, fields)}")
+        default = getattr(defaults, name)
+        if fields[name].type in (float, "float") and isinstance(default, int):
+            default = float(default)
+        converted[name] = _like(default, value, f"env.params.{name}")
+    return converted
+
+
+def _like(default: Any, value: Any, key: str) -> Any:
+    if isinstance(value, jax.Array) or (isinstance(default, str) and isinstance(value, str)):
+        return value
+    if dataclasses.is_dataclass(default) and isinstance(value, Mapping):
+        return dataclasses.replace(default, **_converted(default, value))  # type: ignore[type-var]
+    if isinstance(default, bool):
+        if not isinstance(value, bool):
+            raise InputError(f"{key}: {value!r} should be true or false")
+        return value
+    try:
+        array = np.asarray(value)
+    except ValueError:
+        raise InputError(f"{key}: the rows have different lengths") from None
+    if array.dtype.kind not in "iuf" or np.isnan(array).any():
+        raise InputError(f"{key}: {value!r} should hold numbers")
+    if isinstance(default, int | float):
+        if array.ndim > 0:
+            raise InputError(f"{key}: {value!r} should be one number")
+        if isinstance(default, int) and not (float(array).is_integer() and abs(array) < 2**31):
+            raise InputError(f"{key}: {value!r} should be a whole number below 2^31")
+        return type(default)(array)
+    if isinstance(default, tuple):
+        return tuple(np.atleast_1d(array).tolist())
+    return array.astype(float if default is None else np.asarray(default).dtype)

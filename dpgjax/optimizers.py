@@ -1,0 +1,124 @@
+"""From a direction to new parameters, with any optax optimizer, and the default step sizes."""
+
+import inspect
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import optax
+
+from dpgjax.critics import Critic
+from dpgjax.errors import InputError, did_you_mean
+from dpgjax.networks import Linear, Model
+from dpgjax.plugins import blamed_on, resolve
+from dpgjax.policies import Policy
+from dpgjax.settings import Optimized, Settings
+from dpgjax.trees import Tree, scaled
+from dpgjax.updates import Params
+
+
+class Rates(NamedTuple):
+    actor: Any
+    advantage: Any
+    baseline: Any
+
+
+# Plain SGD steps are these over the features' mean squared norm. That norm bounds the top
+# eigenvalue of their covariance, also once a good policy has narrowed the states to a few.
+SGD_RATES = Rates(actor=0.3, advantage=1.0, baseline=1.0)
+ADAPTIVE_RATES = Rates(actor=5e-4, advantage=1e-3, baseline=3e-3)
+
+
+class Stepper(NamedTuple):
+    """One block's optimizer at one step size."""
+
+    spec: Optimized
+    key: str
+    model: Model | None
+    rate: Any = None
+
+    @property
+    def choice(self) -> Any:
+        choice = self.spec.optimizer
+        if choice is None:
+            return "sgd" if isinstance(self.model, Linear | None) else "adam"
+        is_reference = isinstance(choice, str) and ":" in choice
+        return resolve(choice, f"{self.key}.optimizer") if is_reference else choice
+
+    @property
+    def is_ready_made(self) -> bool:
+        """A GradientTransformation brings its own step size, which `rate` then multiplies."""
+        return hasattr(self.choice, "update")
+
+    def _transformation(self) -> optax.GradientTransformation:
+        choice = self.choice
+        if self.is_ready_made:
+            return optax.chain(choice, optax.scale(self.rate))
+        factory = _optax_factory(choice, self.key) if isinstance(choice, str) else choice
+        return factory(self.rate, **self.spec.optimizer_args)
+
+    def init(self, params: Params) -> Tree:
+        with blamed_on(f"{self.key}.optimizer"):
+            transformation = self._transformation()
+            state = transformation.init(params)
+            if self.spec.optimizer is not None or self.spec.optimizer_args:
+                jax.eval_shape(transformation.update, params, state, params)
+        return state
+
+    def ascend(
+        self, params: Params, direction: Params, state: Tree, iteration: jax.Array
+    ) -> tuple[Params, Tree]:
+        updates, state = self._transformation().update(scaled(direction, -1), state, params)
+        if self.spec.decay is not None:
+            updates = scaled(updates, (1 + iteration / self.spec.decay_after) ** -self.spec.decay)
+        return optax.apply_updates(params, updates), state
+
+
+def _optax_factory(name: str, key: str) -> Any:
+    def takes_a_rate(candidate: Any) -> bool:
+        return inspect.isfunction(candidate) and candidate.__code__.co_varnames[:1] == (
+            "learning_rate",
+        )
+
+    if not takes_a_rate(getattr(optax, name, None)):
+        known = [other for other, value in vars(optax).items() if takes_a_rate(value)]
+        raise InputError(f"{key}.optimizer: optax has no {name!r}. {did_you_mean(name, known)}")
+    return getattr(optax, name)
+
+
+def steppers(
+    settings: Settings, policy: Policy, critic: Critic, rates: Rates
+) -> tuple[Stepper, Stepper, Stepper]:
+    return (
+        Stepper(settings.actor, "actor", policy.model, rates.actor),
+        Stepper(settings.critic, "critic", policy.model, rates.advantage),
+        Stepper(settings.critic, "critic", critic.baseline, rates.baseline),
+    )
+
+
+def choose_rates(settings: Settings, policy: Policy, critic: Critic, visited: jax.Array) -> Rates:
+    """The settings' step sizes, with defaults for those left unset."""
+    given = Rates(settings.actor.lr, settings.critic.lr, settings.critic.baseline_lr)
+    states = critic.encode(policy, visited[:: max(1, len(visited) // 1024)])
+    codes = (states.code, states.code, states.baseline_code if critic.encoder else states.code)
+
+    def rate(stepper: Stepper, code: jax.Array, sgd: float, adaptive: float) -> Any:
+        if stepper.rate is not None:
+            return stepper.rate
+        if stepper.is_ready_made:
+            return 1.0
+        if stepper.choice in ("sgd", optax.sgd):
+            return sgd / _mean_square_norm(stepper.model, code)
+        return adaptive
+
+    blocks = steppers(settings, policy, critic, given)
+    chosen = map(rate, blocks, codes, SGD_RATES, ADAPTIVE_RATES)
+    return Rates(*(jnp.asarray(value, float) for value in chosen))
+
+
+def _mean_square_norm(model: Model | None, codes: jax.Array) -> Any:
+    """About E|∇f|² for one output f of the model."""
+    if jnp.issubdtype(codes.dtype, jnp.integer):
+        return 1.0
+    hidden = 0 if isinstance(model, Linear | None) else sum(getattr(model, "hidden", (64,)))
+    return jnp.maximum(jnp.sum(codes**2) / len(codes) + hidden, 1.0)

@@ -1,0 +1,1 @@
+"""The paper's quantities, measured, and its bounds."""

@@ -1,0 +1,1 @@
+def diagnostic_metrics(a, s): return {}
