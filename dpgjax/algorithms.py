@@ -15,7 +15,7 @@ from dpgjax.policies import Policy, build_policy
 from dpgjax.sampling import Batch, Simulation
 from dpgjax.settings import Settings
 from dpgjax.spaces import Box
-from dpgjax.trees import Tree, pytree, select, take
+from dpgjax.trees import Tree, pytree, take
 from dpgjax.warmup import measure_scales, needs_warmup, unit_scales
 
 # Random numbers are drawn, and start states restocked, for this many iterations at a time.
@@ -31,6 +31,7 @@ SQUASHED_OUTPUT_LIMIT, OUTPUT_LIMIT = 1e3, 1e6
 class Health(NamedTuple):
     fault: jax.Array  # what blew up first
     iterations: jax.Array  # how many were sound before that
+    td_error: jax.Array  # the mean |δ| of the last batch, in scaled units
 
 
 @pytree
@@ -68,7 +69,7 @@ class Algorithm:
     @property
     def source(self) -> Simulation | Replay:
         if self.data is not None:
-            return Replay(self.data, self.settings, self.env and self.env.action_bounds())
+            return Replay(self.data, self.settings, self.env)
         if self.env is None:
             raise InputError("env.name: give an env, or logged transitions by data.path")
         return Simulation(self.env, self.settings)
@@ -93,17 +94,19 @@ class Algorithm:
             scales = measure_scales(settings, source.warmup(keys[0], bounds), source.obs_bounds())
         if start is None:
             placement = scales.in_units_of(scales.scaler)
-            policy = build_policy(settings, keys[1], source.layout, bounds, scales.scaler, placement)
-        elif start.layout != source.layout:
-            raise InputError(f"start: the policy is for {start.layout}, not {source.layout}")
+            policy = build_policy(
+                settings, keys[1], source.layout, bounds, scales.scaler, placement
+            )
+        elif not start.layout.fits(source.layout):
+            raise InputError(f"start.path: the policy is for {start.layout}, not {source.layout}")
         else:
-            policy = dataclasses.replace(start, bounds=bounds)
+            policy = dataclasses.replace(start, layout=source.layout)
         return State(
             iteration=jnp.int32(0),
             key_data=jax.random.key_data(keys[2]),
             learner=init_learner(settings, keys[3], policy, scales, self.data is not None),
             sampler=source.init(keys[4], policy),
-            health=Health(jnp.int32(HEALTHY), jnp.int32(0)),
+            health=Health(jnp.int32(HEALTHY), jnp.int32(0), jnp.full((), jnp.nan, float)),
         )
 
     def _check_data(self) -> None:
@@ -111,8 +114,10 @@ class Algorithm:
             return
         if (self.settings.algorithm, self.settings.probes) != ("dpg-tdc", "none"):
             raise InputError("data.path: logged data needs algorithm=dpg-tdc and probes=none")
-        if self.env is not None and self.env.layout != self.data.layout:
-            raise InputError(f"data.path: the log has {self.data.layout}, the env {self.env.layout}")
+        if self.env is not None and not self.env.layout.fits(self.data.layout):
+            raise InputError(
+                f"data.path: the log has {self.data.layout}, the env {self.env.layout}"
+            )
 
     def _action_bounds(self) -> Box:
         given, size = self.settings.actor.bounds, self.source.layout.action_size
@@ -153,10 +158,10 @@ class Algorithm:
     def _close(self, before: State, after: State) -> State:
         """A run that blew up keeps its state from before, and only its clock runs on."""
         source: Any = self.source
-        learner, sampler = select(
+        learner, sampler = jax.lax.cond(
             after.diverged,
-            (before.learner, before.sampler),
-            (after.learner, source.close(after.sampler)),
+            lambda: (before.learner, before.sampler),
+            lambda: (after.learner, source.close(after.sampler)),
         )
         return dataclasses.replace(after, learner=learner, sampler=sampler)
 
@@ -170,8 +175,9 @@ class Algorithm:
         logged = None if self.data is None else sampler
         spread = source.spread(sampler, noise)
         moved, errors = update(self.settings, learner, batch, iteration, spread, logged)
-        fault = jnp.where(state.diverged, state.health.fault, _fault(learner, batch, errors))
-        health = Health(fault, state.health.iterations + (fault == HEALTHY))
+        error = jnp.mean(jnp.abs(errors))
+        fault = jnp.where(state.diverged, state.health.fault, _fault(learner, batch, error))
+        health = Health(fault, state.health.iterations + (fault == HEALTHY), error)
         return State(iteration + 1, state.key_data, moved, sampler, health), Info(batch, errors)
 
     def _block(self, state: State, stop: jax.Array) -> State:
@@ -185,15 +191,15 @@ class Algorithm:
         return self._close(state, jax.lax.fori_loop(0, count, iterate, self._open(state)))
 
 
-def _fault(learner: Learner, batch: Batch, errors: jax.Array) -> jax.Array:
+def _fault(learner: Learner, batch: Batch, td_error: jax.Array) -> jax.Array:
     """What has blown up, if anything. Every comparison is written so that a NaN fails it."""
     policy = learner.policy
     outputs = jax.vmap(policy.output, (None, 0))(policy.theta, batch.states.code)
     limit = jnp.where(policy.bounds.bounded & policy.squash, SQUASHED_OUTPUT_LIMIT, OUTPUT_LIMIT)
     # A few chains that stray far are no divergence, so only a majority counts.
     actor_sound = jnp.sum(jnp.where(jnp.abs(outputs) < limit, 1.0, -1.0)) > 0
-    rewards = jnp.sum(jnp.abs(learner.critic.scaled_reward(batch.reward, batch.discount)))
-    critic_sound = jnp.sum(jnp.abs(errors)) < TD_ERROR_LIMIT * (rewards + errors.size)
+    rewards = jnp.mean(jnp.abs(learner.critic.scaled_reward(batch.reward, batch.discount)))
+    critic_sound = td_error < TD_ERROR_LIMIT * (rewards + 1)
     fault = jnp.where(critic_sound, HEALTHY, CRITIC_FAULT)
     fault = jnp.where(rewards < jnp.inf, fault, ENV_FAULT)
     return jnp.where(actor_sound, fault, ACTOR_FAULT).astype(jnp.int32)

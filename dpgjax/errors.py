@@ -1,8 +1,8 @@
-"""The error that bad input raises, and the phrases that its messages share."""
+"""The errors that users see, and the phrases that their messages share."""
 
 import difflib
 import importlib
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
 from types import ModuleType
 
 
@@ -10,13 +10,22 @@ class InputError(ValueError):
     """Something the user gave is wrong. The command line prints the message and exits 2."""
 
 
-def did_you_mean(word: str, known: Iterable[str]) -> str:
-    """A sentence that offers the nearest of `known`, or lists them if none is near."""
+class RunError(RuntimeError):
+    """A run could not go on, for a reason that the message gives. The command line exits 1."""
+
+
+def near(word: str, known: Iterable[str]) -> str | None:
     by_lower = {name.lower(): name for name in known}
     nearest = difflib.get_close_matches(word.lower(), by_lower, n=1, cutoff=0.5)
-    if nearest:
-        return f"Did you mean {by_lower[nearest[0]]}?"
-    return f"Known: {', '.join(sorted(by_lower.values()))}."
+    return by_lower[nearest[0]] if nearest else None
+
+
+def did_you_mean(word: str, known: Collection[str]) -> str:
+    """A sentence that offers the nearest of `known`, or lists them if none is near."""
+    nearest = near(word, known)
+    if nearest is not None:
+        return f"Did you mean {nearest}?"
+    return f"Known: {', '.join(sorted(known)) or 'none'}." if len(known) <= 40 else "See --help."
 
 
 def import_extra(module: str, extra: str) -> ModuleType:

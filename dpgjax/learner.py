@@ -60,7 +60,9 @@ def init_learner(
         w=w,
         u=jax.tree.map(jnp.zeros_like, w) if tdc else None,
         log_noise=None if w.spread is None else jnp.zeros_like(w.spread),
-        leash=init_leash(leash_key, policy) if logged and settings.sampling.leash is not None else None,
+        leash=init_leash(leash_key, policy)
+        if logged and settings.sampling.leash is not None
+        else None,
         rates=rates,
         optimizers=OptimizerStates(
             actor.init(policy.theta), critic_state, critic_state if tdc else None

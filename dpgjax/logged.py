@@ -6,6 +6,7 @@ import jax
 import jax.numpy as jnp
 
 from dpgjax.critics import Critic
+from dpgjax.envs.interface import Env
 from dpgjax.policies import Policy
 from dpgjax.rollouts import Trajectory
 from dpgjax.sampling import Batch
@@ -41,14 +42,16 @@ class Replay:
 
     data: Transitions
     settings: Settings
-    declared_bounds: Box | None
+    env: Env | None  # for its action bounds and layout only
 
     @property
     def layout(self) -> Layout:
-        return self.data.layout
+        return (self.env or self.data).layout
 
     def action_bounds(self) -> Box:
-        return self.declared_bounds or Box(self.data.action.min(0), self.data.action.max(0))
+        if self.env is not None:
+            return self.env.action_bounds()
+        return Box(self.data.action.min(0), self.data.action.max(0))
 
     def obs_bounds(self) -> Box:
         return Box.of(-jnp.inf, jnp.inf, (self.layout.obs_size,))
@@ -68,10 +71,14 @@ class Replay:
     def spread(self, statistics: ActionStatistics, noise: jax.Array) -> jax.Array:
         return statistics.std
 
-    def restock(self, statistics: ActionStatistics, due: jax.Array, key: jax.Array) -> ActionStatistics:
+    def restock(
+        self, statistics: ActionStatistics, due: jax.Array, key: jax.Array
+    ) -> ActionStatistics:
         return statistics
 
-    def open(self, statistics: ActionStatistics, policy: Policy, critic: Critic) -> ActionStatistics:
+    def open(
+        self, statistics: ActionStatistics, policy: Policy, critic: Critic
+    ) -> ActionStatistics:
         return statistics
 
     def close(self, statistics: ActionStatistics) -> ActionStatistics:

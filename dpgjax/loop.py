@@ -60,8 +60,9 @@ def validation_keys(settings: Settings, state: State) -> jax.Array:
     return jax.random.split(key, settings.eval.episodes)
 
 
-def test_keys(seed: Any, episodes: int) -> jax.Array:
-    return jax.random.split(jax.random.key(seed, impl="threefry2x32"), episodes)
+def test_keys(settings: Settings) -> jax.Array:
+    key = jax.random.key(np.uint32(settings.eval.seed), impl="threefry2x32")
+    return jax.random.split(key, settings.eval.test_episodes)
 
 
 def keep_best(algorithm: Algorithm, state: State, best: Best, score: jax.Array) -> Best:
@@ -70,14 +71,20 @@ def keep_best(algorithm: Algorithm, state: State, best: Best, score: jax.Array) 
     return select(better, Best(state.policy.theta, score, state.iteration), best)
 
 
-def measure(algorithm: Algorithm, state: State) -> dict[str, jax.Array]:
-    """The metrics of one validation, besides its return."""
-    metrics = {}
-    if state.learner.log_noise is not None:
-        metrics["noise"] = state.learner.noise(algorithm.settings).mean()
+def measure(
+    algorithm: Algorithm, state: State, score: jax.Array, diagnose: Any = True
+) -> dict[str, jax.Array]:
+    """The metrics of one validation. They are NaN once the run has diverged."""
+    learner = state.learner
+    metrics = {"return": score, "td_error": state.health.td_error * learner.critic.reward_scale}
+    if learner.log_noise is not None:
+        metrics["noise"] = learner.noise(algorithm.settings).mean()
     if algorithm.settings.diagnostics.level != "off":
-        metrics |= diagnostic_metrics(*jax.lax.stop_gradient((algorithm, state)))
-    return metrics
+        frozen = jax.lax.stop_gradient((algorithm, state))
+        shapes = diagnostic_metrics.eval_shape(*frozen)
+        skipped = jax.tree.map(lambda like: jnp.full((), jnp.nan, like.dtype), shapes)
+        metrics |= jax.lax.cond(diagnose, lambda: diagnostic_metrics(*frozen), lambda: skipped)
+    return {name: jnp.where(state.diverged, jnp.nan, value) for name, value in metrics.items()}
 
 
 @jax.jit
@@ -99,14 +106,12 @@ def fit(
         state, best = carry
         state = algorithm.advance(state, stop, longest)
         score = returns(env, state.policy, validation_keys(settings, state)).mean()
-        metrics = {"return": score} | measure(algorithm, state)
-        metrics = {name: jnp.where(state.diverged, jnp.nan, x) for name, x in metrics.items()}
-        return (state, keep_best(algorithm, state, best, score)), metrics
+        return (state, keep_best(algorithm, state, best, score)), measure(algorithm, state, score)
 
     (state, best), metrics = jax.lax.scan(
         train_and_validate, init_run(algorithm, key, start), points
     )
-    keys = test_keys(np.uint32(settings.eval.seed), settings.eval.test_episodes)
+    keys = test_keys(settings)
     both = jax.tree.map(lambda *thetas: jnp.stack(thetas), best.theta, state.policy.theta)
     best_return, final_return = jax.lax.map(
         lambda theta: returns(env, state.policy.with_theta(theta), keys).mean(), both

@@ -60,7 +60,9 @@ def pull_leash(
     inputs = jnp.pad(policy.scaler(batch.states.obs), ((0, 0), (1, 0)), constant_values=1)
 
     def loss(params: Params) -> tuple[jax.Array, tuple[jax.Array, jax.Array]]:
-        shift, log_scale = jnp.split(jax.vmap(_model(policy).apply, (None, 0))(params, inputs), 2, 1)
+        shift, log_scale = jnp.split(
+            jax.vmap(_model(policy).apply, (None, 0))(params, inputs), 2, 1
+        )
         center, std = logged.mean + logged.std * shift, logged.std * (jnp.exp(log_scale) + 0.01)
         z = (means + batch.offsets[0] - center) / std
         return jnp.mean(z**2 / 2 + jnp.log(std)), (center, std)

@@ -32,6 +32,7 @@ def rollout(
     start: tuple[jax.Array, Tree],
     keys: jax.Array,
     inputs: Any = None,
+    time_limit: bool = True,
 ) -> Trajectory:
     """One step for each key from `start`. `act(obs, inputs[t])` is in the env's units."""
 
@@ -43,7 +44,7 @@ def rollout(
         row = Trajectory(
             obs, action, jnp.where(alive, step.reward, 0), step.obs, step.terminated, alive, state
         )
-        alive &= ~(step.terminated | step.truncated)
+        alive &= ~(step.terminated | (step.truncated & time_limit))
         return (select(alive, (step.obs, step.state), (obs, state)), alive), row
 
     return jax.lax.scan(advance, (start, jnp.array(True)), (keys, inputs))[1]

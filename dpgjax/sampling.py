@@ -70,8 +70,18 @@ class Simulation:
         return self.env.layout
 
     @property
-    def _follows_a_probe(self) -> bool:
+    def follows_a_probe(self) -> bool:
         return self.settings.probes == "none" or self.settings.follows == "policy"
+
+    @property
+    def critic_rows(self) -> slice:
+        """Of the steps taken from each state, those that the critic learns from."""
+        return slice(0 if self.follows_a_probe else 1, None)
+
+    @property
+    def noisy_target(self) -> bool:
+        """NoiDPG-TD to the letter draws the next action from the noisy policy too."""
+        return (self.settings.algorithm, self.settings.probes) == ("noidpg-td", "none")
 
     @property
     def correlation(self) -> Any:
@@ -86,7 +96,7 @@ class Simulation:
     def steps_per_iteration(self) -> int:
         settings = self.settings
         probes = 2 if settings.probes == "mirrored" else 1
-        extra = (not self._follows_a_probe) + (settings.actor.states == "discounted")
+        extra = (not self.follows_a_probe) + (settings.actor.states == "discounted")
         return settings.batch_size * (probes + extra)
 
     @property
@@ -106,19 +116,14 @@ class Simulation:
         episodes = episodes._replace(state=None)
         return jax.tree.map(lambda leaf: leaf.reshape(-1, *leaf.shape[2:]), episodes)
 
-    def spread(self, chains: Chains, noise: jax.Array) -> jax.Array:
+    def spread(self, chains: Chains | None, noise: jax.Array) -> jax.Array:
         """The typical size of a - μ(s) in the critic's batch."""
         settings = self.settings
         if settings.probes == "mirrored" or settings.follows == "policy":
             return noise
         if settings.follows == "gaussian":
-            return self._behavior_std * jnp.ones_like(noise)
+            return self.settings.behavior_std * jnp.ones_like(noise)
         return jnp.ones_like(noise)
-
-    @property
-    def _behavior_std(self) -> Any:
-        std = self.settings.behavior.std
-        return self.settings.noise if std is None else std
 
     def _fresh(self, key: jax.Array, count: int) -> Lanes:
         return Lanes(*jax.vmap(self.env.reset)(jax.random.split(key, count)))
@@ -128,6 +133,8 @@ class Simulation:
         pool = self.settings.sampling.start_pool * size + 8
         separate = self.settings.actor.states == "discounted"
         lanes = self._fresh(key, pool + size * (1 + separate))
+        if self.settings.follows not in ("mean", "policy", "gaussian", "uniform"):
+            jax.eval_shape(self._own_behavior, key, lanes.seen[0])  # to fail now, if at all
         noise = jnp.zeros((size, self.layout.action_size))
         return Chains(
             critic=take(lanes, slice(pool, pool + size)),
@@ -178,7 +185,7 @@ class Simulation:
         if chains.noise is not None:
             normal = correlated(chains.noise, normal, self.correlation)
         means = policy.means(lanes.seen.code)
-        offsets = self._offsets(policy, lanes.seen, means, noise * normal, draws)
+        offsets = self.offsets(policy, lanes.seen, means, noise * normal, draws)
         # Every row steps from the same state with the same key, so the env's noise cancels.
         step = jax.vmap(self._step, (None, None, None, 0))(
             policy, lanes, draws.keys[CRITIC_STEP], means + offsets
@@ -196,28 +203,27 @@ class Simulation:
         if chains.actor is not None:
             actor_states = chains.actor.seen
             chains = self._move_actor_chains(chains, draws, iteration, policy, critic, noise)
-        rows = slice(0 if self._follows_a_probe else 1, None)
-        noisy_target = settings.algorithm == "noidpg-td" and settings.probes == "none"
+        rows = self.critic_rows
         return chains, Batch(
             states=lanes.seen,
             offsets=offsets[rows],
             reward=step.reward[rows],
             discount=jnp.where(step.terminated[rows], 0.0, settings.gamma),
             next_states=take(reached, rows),
-            next_offsets=noise * draws.normal[NEXT_ACTION, None] if noisy_target else None,
+            next_offsets=noise * draws.normal[NEXT_ACTION, None] if self.noisy_target else None,
             actor_states=actor_states,
         )
 
-    def _offsets(
+    def offsets(
         self, policy: Policy, states: States, means: jax.Array, probe: jax.Array, draws: Draws
     ) -> jax.Array:
         """a - μ(s) for each step to take. The chain follows row 0."""
-        followed = self._behave(policy, states, means, probe, draws, CRITIC_BEHAVIOR)
+        followed = self.behave(policy, states, means, probe, draws, CRITIC_BEHAVIOR)
         if self.settings.probes == "none":
             return followed[None]
-        return jnp.stack([probe, -probe] if self._follows_a_probe else [followed, probe, -probe])
+        return jnp.stack([probe, -probe] if self.follows_a_probe else [followed, probe, -probe])
 
-    def _behave(
+    def behave(
         self,
         policy: Policy,
         states: States,
@@ -226,24 +232,31 @@ class Simulation:
         draws: Draws,
         row: int,
     ) -> jax.Array:
+        """a - μ(s) under what the chains follow."""
         kind = self.settings.follows
         if kind == "mean":
             return jnp.zeros_like(means)
         if kind == "policy":
             return exploration
         if kind == "gaussian":
-            return self.settings.behavior.mean + self._behavior_std * draws.normal[row] - means
+            return (
+                self.settings.behavior.mean + self.settings.behavior_std * draws.normal[row] - means
+            )
         if kind == "uniform":
             return jax.lax.erf(draws.normal[row] / 2**0.5) - means
-        behavior = resolve(kind, "behavior.kind")
+        actions = jax.vmap(self._own_behavior)(draws.keys[row], states.obs)
+        return policy.bounds.to_unit(actions) - means
+
+    def _own_behavior(self, key: jax.Array, obs: jax.Array) -> jax.Array:
+        behavior = resolve(self.settings.follows, "behavior.kind")
         with blamed_on("behavior.kind"):
-            actions = jax.vmap(behavior)(draws.keys[row], self.layout.unflatten(states.obs))
-        if jnp.size(actions) != means.size:
+            action = jnp.asarray(behavior(key, self.layout.unflatten(obs)))
+        if action.size != self.layout.action_size:
             raise InputError(
-                f"behavior.kind: it gives shape {actions.shape[1:]}, "
+                f"behavior.kind: it gives shape {action.shape}, "
                 f"but actions have shape {self.layout.action}"
             )
-        return policy.bounds.to_unit(actions.reshape(means.shape)) - means
+        return action.ravel()
 
     def _step(self, policy: Policy, lanes: Lanes, keys: jax.Array, actions: jax.Array) -> Step:
         return jax.vmap(self.env.step)(keys, lanes.state, policy.bounds.from_unit(actions))
@@ -263,7 +276,7 @@ class Simulation:
         actions = policy.means(lanes.seen.code)
         if self.settings.algorithm == "dpg-tdc":
             exploration = noise * draws.normal[ACTOR_BEHAVIOR]
-            actions += self._behave(policy, lanes.seen, actions, exploration, draws, ACTOR_BEHAVIOR)
+            actions += self.behave(policy, lanes.seen, actions, exploration, draws, ACTOR_BEHAVIOR)
         step = self._step(policy, lanes, draws.keys[ACTOR_STEP], actions)
         cut = draws.uniform[ACTOR_STEP] >= self.settings.gamma
         reached = critic.encode(policy, step.obs)

@@ -11,3 +11,8 @@ def validation_points(iterations: int, every: int | None) -> list[int]:
             gap *= 2
         points.append(min(points[-1] + gap, iterations))
     return points
+
+
+def validation_count(iterations: int, every: int | None) -> int:
+    """How many points there are, without listing a billion of them."""
+    return len(validation_points(iterations, None)) if every is None else 1 - -iterations // every

@@ -5,91 +5,26 @@ so they can be traced, batched and differentiated. The others fix the compiled p
 This module imports no JAX, so that `--help` and config errors answer at once.
 """
 
-import re
-from collections.abc import Mapping
-from typing import Annotated, Any, Literal, Self, get_args
+from typing import Annotated, Any, Literal, Self
 
 import pydantic
-from pydantic import AfterValidator, BeforeValidator, ConfigDict, Field, WrapValidator
+from pydantic import AfterValidator, Field
 
-from dpgjax.errors import did_you_mean
-
-
-def _not_a_flag(value: Any) -> Any:
-    if isinstance(value, bool):
-        raise ValueError("should be a number")
-    return value
-
-
-def _let_arrays_through(value: Any, validate: Any) -> Any:
-    # A tracer has no value to check, and a batch of rates is the caller's to vmap over.
-    if hasattr(value, "shape") and not isinstance(value, float):
-        return value
-    return validate(_not_a_flag(value))
-
-
-def _name_or_code(*names: str) -> AfterValidator:
-    """Accepts one of `names`, a `module:attribute` reference or, from Python, the object itself."""
-
-    def check(value: Any) -> Any:
-        if isinstance(value, str):
-            if value not in names and not re.fullmatch(r"[\w.]+:[\w.]+", value):
-                raise ValueError(
-                    f"is not a known name or a module:attribute. {did_you_mean(value, names)}"
-                )
-        elif not (callable(value) or hasattr(value, "init")):
-            raise ValueError(f"should be one of {', '.join(names)}, or module:attribute")
-        return value
-
-    return AfterValidator(check)
-
-
-def _as_tuple(value: Any) -> Any:
-    return tuple(value) if isinstance(value, list | tuple) else (value,)
-
-
-def _frozen(value: Mapping[str, Any]) -> dict[str, Any]:
-    return _HashableDict(value)
-
-
-class _HashableDict(dict[str, Any]):
-    def __hash__(self) -> int:  # type: ignore[override]
-        return hash(frozenset(self.items()))
-
-
-TRACED = WrapValidator(_let_arrays_through)
-Number = Annotated[float, Field(allow_inf_nan=False)]
-NonNegative = Annotated[Number, Field(ge=0)]
-Positive = Annotated[Number, Field(gt=0)]
-Fraction = Annotated[Number, Field(ge=0, lt=1)]
-Whole = Annotated[int, BeforeValidator(_not_a_flag)]
-Count = Annotated[Whole, Field(ge=1)]
-Seed = Annotated[Whole, Field(ge=0, lt=2**32)]
-Widths = Annotated[
-    tuple[Annotated[Count, Field(le=2**16)], ...], BeforeValidator(_as_tuple), Field(max_length=32)
-]
-PerAction = Annotated[tuple[float, ...], BeforeValidator(_as_tuple)]
-
-
-class Section(pydantic.BaseModel):
-    """An immutable group of keys. A field's docstring is its line in `--help`."""
-
-    model_config = ConfigDict(
-        frozen=True, extra="forbid", use_attribute_docstrings=True, defer_build=True
-    )
-
-    def replace(self, changes: Mapping[str, Any]) -> Self:
-        """A copy with the dotted keys changed: `settings.replace({"actor.lr": lr})`."""
-        fields = dict(self)
-        for dotted, value in changes.items():
-            name, _, rest = dotted.partition(".")
-            if rest and isinstance(fields.get(name), Section):
-                fields[name] = fields[name].replace({rest: value})
-            elif rest:
-                fields[name] = {**(fields.get(name) or {}), rest: value}
-            else:
-                fields[name] = value
-        return type(self)(**fields)
+from dpgjax.schema import (
+    TRACED,
+    Count,
+    Fraction,
+    HashableDict,
+    NonNegative,
+    Number,
+    PerAction,
+    Positive,
+    Section,
+    Seed,
+    Whole,
+    Widths,
+    name_or_code,
+)
 
 
 class Features(Section):
@@ -114,9 +49,9 @@ class Features(Section):
 class Optimized(Section):
     optimizer: Any = None
     """An optax name (sgd, adam, ...) or module:attribute. Auto: sgd if linear, else adam."""
-    optimizer_args: Annotated[dict[str, bool | int | float | str], AfterValidator(_frozen)] = Field(
-        default_factory=_HashableDict
-    )
+    optimizer_args: Annotated[
+        dict[str, bool | int | float | str], AfterValidator(lambda args: HashableDict(args))
+    ] = Field(default_factory=HashableDict)
     """Further arguments of the optimizer, such as b1 or momentum."""
     decay: Annotated[NonNegative | None, TRACED] = None
     """Steps shrink as (1 + t / decay_after) ^ -decay. Null keeps them constant."""
@@ -127,7 +62,7 @@ class Optimized(Section):
 class Actor(Optimized):
     lr: Annotated[NonNegative | None, TRACED] = None
     """The step size of theta. Auto: set by the optimizer and the features."""
-    policy: Annotated[Any, _name_or_code("mlp", "linear")] = "mlp"
+    policy: Annotated[Any, name_or_code("mlp", "linear")] = "mlp"
     """mlp, linear (in the features), or module:factory for your own network."""
     features: Features = Features()
     hidden: Widths = (32, 32)
@@ -148,6 +83,12 @@ class Actor(Optimized):
     """Critic steps for each actor step. Above 1 this is the nested loop."""
     noise_lr: Annotated[NonNegative, TRACED] = 0.001
     """stochastic-ac: the step size of the policy's log standard deviation."""
+
+    @property
+    def structure(self) -> dict[str, Any]:
+        """The keys that fix the shape and meaning of a saved policy."""
+        features = {f"features.{key}": value for key, value in self.features if key != "width"}
+        return HashableDict(policy=self.policy, hidden=self.hidden, squash=self.squash, **features)
 
     @pydantic.field_validator("policy")
     @classmethod
@@ -176,7 +117,7 @@ class Critic(Optimized):
     """The step size of w. Auto: set by the optimizer and the features."""
     baseline_lr: Annotated[NonNegative | None, TRACED] = None
     """The step size of the baseline V and the curvature terms. Auto, as for lr."""
-    advantage: Annotated[Any, _name_or_code("centered", "uncentered")] = "centered"
+    advantage: Annotated[Any, name_or_code("centered", "uncentered")] = "centered"
     """w's features: centered, uncentered, or module:function for your own phi(obs, action)."""
     baseline: Literal["linear", "mlp", "none"] | None = None
     """The form of V. Auto: linear for a linear policy, else mlp."""
@@ -195,7 +136,7 @@ class Critic(Optimized):
 
 
 class Behavior(Section):
-    kind: Annotated[Any, _name_or_code("policy", "gaussian", "uniform")] = "policy"
+    kind: Annotated[Any, name_or_code("policy", "gaussian", "uniform")] = "policy"
     """dpg-tdc: policy (plus noise), gaussian, uniform, or module:function of (key, obs)."""
     mean: Annotated[Number, TRACED] = 0.0
     """gaussian: the mean, in the units of noise."""
@@ -301,6 +242,10 @@ class Settings(Section):
         return self.actor.init_scale
 
     @property
+    def behavior_std(self) -> Any:
+        return self.noise if self.behavior.std is None else self.behavior.std
+
+    @property
     def rule(self) -> str:
         return self.critic.rule or ("tdc" if self.algorithm == "dpg-tdc" else "td")
 
@@ -379,16 +324,3 @@ class Settings(Section):
                 "critic.curvature: state-dependent curvature needs a baseline",
             ),
         ]
-
-
-TRAINING_SECTIONS = (
-    Features, Actor, Critic, Behavior, Sampling, Warmup, Evaluation, Diagnostics, Settings
-)  # fmt: skip
-
-
-def subsection(field: pydantic.fields.FieldInfo) -> type[Section] | None:
-    """The section that a field holds, if it holds one."""
-    for kind in (field.annotation, *get_args(field.annotation)):
-        if isinstance(kind, type) and issubclass(kind, Section):
-            return kind
-    return None

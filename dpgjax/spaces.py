@@ -28,6 +28,20 @@ class Layout:
         shapes = {name: tuple(leaf.shape) for name, leaf in named_leaves(obs).items()}
         return cls(tuple(sorted(shapes.items())), tuple(action_shape))
 
+    @classmethod
+    def from_lists(cls, obs: Any, action: Any) -> Self:
+        return cls(tuple((name, tuple(shape)) for name, shape in obs), tuple(action))
+
+    def fits(self, other: "Layout") -> bool:
+        """Whether flat observations and actions mean the same under both."""
+        named = self.obs[0][0] and other.obs[0][0]
+        sizes = (self.obs_size, self.action_size) == (other.obs_size, other.action_size)
+        return sizes and (not named or self.obs == other.obs)
+
+    def __str__(self) -> str:
+        obs = ", ".join(f"{name} {shape}".strip() for name, shape in self.obs)
+        return f"observations {obs} and actions {self.action}"
+
     @property
     def obs_size(self) -> int:
         return sum(math.prod(shape) for _, shape in self.obs)

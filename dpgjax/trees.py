@@ -6,7 +6,8 @@ from typing import Any, TypeAlias, TypeVar, dataclass_transform
 import jax
 import jax.numpy as jnp
 
-from dpgjax import settings
+from dpgjax.schema import TRACED, Section, subsection
+from dpgjax.settings import Settings
 
 Tree: TypeAlias = Any
 T = TypeVar("T")
@@ -48,24 +49,29 @@ def named_leaves(tree: Tree) -> dict[str, Any]:
     return {path_name(path): leaf for path, leaf in jax.tree.leaves_with_path(tree)}
 
 
-def _register(section: type[settings.Section]) -> None:
+def _register(section: type[Section]) -> None:
     leaves = [
         name
         for name, field in section.model_fields.items()
-        if settings.TRACED in field.metadata or settings.subsection(field) is not None
+        if TRACED in field.metadata or subsection(field) is not None
     ]
     fixed = [name for name in section.model_fields if name not in leaves]
 
-    def flatten(node: settings.Section) -> Any:
+    def flatten(node: Section) -> Any:
         children = [(jax.tree_util.GetAttrKey(name), getattr(node, name)) for name in leaves]
         return children, tuple(getattr(node, name) for name in fixed)
 
-    def unflatten(structure: Any, children: Any) -> settings.Section:
+    def unflatten(structure: Any, children: Any) -> Section:
         values = zip([*fixed, *leaves], [*structure, *children], strict=True)
         return section.model_construct(**dict(values))
 
     jax.tree_util.register_pytree_with_keys(section, flatten, unflatten)
 
 
-for _section in settings.TRAINING_SECTIONS:
+def _sections(root: type[Section]) -> set[type[Section]]:
+    inner = filter(None, map(subsection, root.model_fields.values()))
+    return {root}.union(*map(_sections, inner))
+
+
+for _section in _sections(Settings):
     _register(_section)

@@ -26,6 +26,8 @@ class BanditParams:
 class QuadraticBandit(ObservedEnv):
     """The observation is the constant 1."""
 
+    is_linear_quadratic, is_one_step = True, True
+
     @property
     def default_params(self) -> BanditParams:
         return self.configure({})

@@ -2,6 +2,7 @@
 
 import dataclasses
 import functools
+from collections.abc import Callable
 from typing import Any, NamedTuple, Self
 
 import jax
@@ -66,7 +67,11 @@ class Env:
     @jax.jit
     def step(self, key: jax.Array, state: Tree, action: jax.Array) -> Step:
         obs, state, reward, terminated, truncated = raw_step(
-            self.simulator, key, state, action.reshape(self.layout.action), self.params
+            self.simulator,
+            key,
+            self._with_keys(state),
+            action.reshape(self.layout.action),
+            self.params,
         )
         return Step(
             self.layout.flatten(obs),
@@ -77,10 +82,20 @@ class Env:
         )
 
     def _typed(self, state: Tree) -> Tree:
-        """States hold Python numbers after a reset, whose weak types would cause retracing."""
+        """Plain arrays of fixed types. Weak types would retrace, and typed keys cannot be saved."""
+        return self._convert(state, lambda key, _: jax.random.key_data(key))
+
+    def _with_keys(self, state: Tree) -> Tree:
+        return self._convert(state, lambda data, dtype: jax.random.wrap_key_data(data, dtype=dtype))
+
+    def _convert(self, state: Tree, convert_key: Callable[[jax.Array, Any], jax.Array]) -> Tree:
         leaves, structure = jax.tree.flatten(state)
-        pairs = zip(leaves, self.state_dtypes, strict=True)
-        return structure.unflatten(jnp.asarray(leaf, dtype) for leaf, dtype in pairs)
+        return structure.unflatten(
+            (convert_key if jnp.issubdtype(dtype, jax.dtypes.prng_key) else jnp.asarray)(
+                leaf, dtype
+            )
+            for leaf, dtype in zip(leaves, self.state_dtypes, strict=True)
+        )
 
 
 def _boxes(space: Any) -> dict[str, Any]:

@@ -25,6 +25,8 @@ class LQRParams:
 
 
 class LQR(ObservedEnv):
+    is_linear_quadratic, is_one_step = True, False
+
     @property
     def default_params(self) -> LQRParams:
         return self.configure({})

@@ -1,1 +1,1 @@
-"""The paper's quantities, measured, and its bounds."""
+"""The paper's quantities, measured (`diagnostics`), and its theorems (`bounds`)."""

@@ -1,0 +1,1 @@
+"""Timings and figures. Run each module from the checkout: `python -m benchmarks.compare`."""

@@ -1,0 +1,1 @@
+"""Configs, sweeps, run folders, reports and the command line."""
