@@ -6,6 +6,9 @@ import time
 
 import jax
 
+SEEDS = range(5)  # tuning, on both sides, used seeds from 1000 up
+RESOLUTION = 1.05  # every contestant is scored each time its clock has grown by this factor
+
 
 def curve(contestant, seed, target, limit_s):
     """[(seconds, env steps, return)] until the first crossing of `target`, or `limit_s`.
@@ -20,9 +23,10 @@ def curve(contestant, seed, target, limit_s):
         points.append((seconds, contestant.env_steps(state), float(contestant.score(state))))
         if points[-1][2] >= target or seconds > limit_s:
             return points
-        started = time.perf_counter()
-        state = jax.block_until_ready(contestant.train(state))
-        seconds += time.perf_counter() - started
+        while seconds < RESOLUTION * points[-1][0]:
+            started = time.perf_counter()
+            state = jax.block_until_ready(contestant.train(state))
+            seconds += time.perf_counter() - started
 
 
 def warm_up(contestant):

@@ -14,10 +14,10 @@ class Task(NamedTuple):
 
 
 TASKS = {
-    "pendulum": Task("Pendulum-v1", -170, 60),
-    "mountain-car": Task("MountainCarContinuous-v0", 90, 60),
-    "reacher": Task("Reacher-misc", 57, 60),
-    "swimmer": Task("Swimmer-misc", 380, 60),
+    "pendulum": Task("Pendulum-v1", -170, 20),
+    "mountain-car": Task("MountainCarContinuous-v0", 90, 20),
+    "reacher": Task("Reacher-misc", 57, 30),
+    "swimmer": Task("Swimmer-misc", 380, 30),
 }
 EPISODES = 128
 

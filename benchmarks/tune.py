@@ -6,18 +6,16 @@ python -m benchmarks.tune [task ...]
 import argparse
 import json
 import random
-from pathlib import Path
 
 import jax
 
 from benchmarks.race import crossing, curve, warm_up
 from benchmarks.tasks import TASKS
-from benchmarks.with_rejax import Rejax
+from benchmarks.with_rejax import TUNED, Rejax
 
-TUNED = Path(__file__).with_name("rejax_tuned.json")
 TUNING_SEEDS = (1000, 1001, 1002)
-TRIALS = 20
-LIMIT_S = 25
+TRIALS = 10
+LIMIT_S = 20
 
 COMMON = {
     "learning_rate": [3e-4, 1e-3, 3e-3, 1e-2, 2e-2],
@@ -45,12 +43,13 @@ SPACES = {
         "width": [32, 64],
     },
 }
-# rejax's own settings for Pendulum come first, then ones with many envs.
+# Each search starts from rejax's own settings for Pendulum, and from two with many envs.
 _OWN = {"num_envs": 1, "num_epochs": 1, "buffer_size": 10_000, "gamma": 0.99}
 _WIDE = {
     "num_envs": 16, "num_epochs": 2, "batch_size": 256, "learning_rate": 3e-3, "gamma": 0.97,
     "buffer_size": 100_000, "fill_buffer": 1000, "polyak": 0.95,
 }  # fmt: skip
+_FAST = _WIDE | {"num_envs": 64, "num_epochs": 1, "batch_size": 128, "learning_rate": 1e-2}
 _PPO = {
     "num_envs": 64, "num_steps": 32, "num_epochs": 4, "num_minibatches": 8, "gamma": 0.95,
     "learning_rate": 3e-3, "normalize_rewards": True, "ent_coef": 0.0,
@@ -59,12 +58,12 @@ STARTS = {
     "sac": [
         _OWN | {"fill_buffer": 256, "batch_size": 256, "learning_rate": 1e-2, "polyak": 0.98},
         _WIDE,
-        _WIDE | {"width": 32, "batch_size": 128, "learning_rate": 1e-2},
+        _FAST | {"polyak": 0.9},
     ],
     "td3": [
         _OWN | {"fill_buffer": 1000, "batch_size": 100, "learning_rate": 1e-3, "polyak": 0.95},
         _WIDE,
-        _WIDE | {"num_envs": 64, "gamma": 0.99, "exploration_noise": 1.0, "batch_size": 128},
+        _FAST | {"polyak": 0.8, "fill_buffer": 4000},
     ],
     "ppo": [_PPO, _PPO | {"width": 32, "learning_rate": 1e-2}, _PPO | {"gamma": 0.99}],
 }
@@ -90,7 +89,7 @@ def search(algorithm, task):
     best, best_config = (float("inf"), float("inf")), None
     for index in range(TRIALS):
         if index < len(STARTS[algorithm]):
-            config = STARTS[algorithm][index]
+            config = STARTS[algorithm][-1 - index]
         else:
             config = best_config | {key: rng.choice(space[key]) for key in rng.sample([*space], 3)}
         outcome = trial(algorithm, task, config, min(LIMIT_S, 1.5 * best[0]))

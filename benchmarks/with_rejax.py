@@ -1,10 +1,19 @@
-"""rejax's SAC, TD3 and PPO as contestants, scored by their mean action."""
+"""rejax's SAC, TD3 and PPO as contestants, scored by their mean action.
+
+As a script, one whole run: python -m benchmarks.with_rejax TASK ALGORITHM ENV_STEPS SEED
+"""
+
+import json
+import sys
+from pathlib import Path
 
 import jax
 import jax.numpy as jnp
 import rejax
 
-from benchmarks.tasks import gymnax_env, mean_return
+from benchmarks.tasks import TASKS, gymnax_env, mean_return
+
+TUNED = Path(__file__).with_name("rejax_tuned.json")
 
 
 class FiveValueStep:
@@ -26,7 +35,7 @@ class FiveValueStep:
 
 class Rejax:
     def __init__(self, algorithm, env_name, config, steps=None):
-        """`train` takes `steps` env steps; by default, about 25 updates or one PPO iteration."""
+        """`train` takes `steps` env steps; by default 50 of each env, or one PPO iteration."""
         config = dict(config)
         width = config.pop("width", 64)
         if algorithm == "sac":
@@ -79,3 +88,13 @@ class Rejax:
 
     def env_steps(self, state):
         return int(state.global_step)
+
+
+def tuned(task, algorithm, steps=None):
+    return Rejax(algorithm, TASKS[task].env, json.loads(TUNED.read_text())[task][algorithm], steps)
+
+
+if __name__ == "__main__":
+    contestant = tuned(sys.argv[1], sys.argv[2], int(sys.argv[3]))
+    trained = jax.jit(lambda key: contestant.algo.train(key)[0])(jax.random.key(int(sys.argv[4])))
+    print(float(contestant.score(trained)))

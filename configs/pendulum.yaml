@@ -1,8 +1,15 @@
 env: {name: Pendulum-v1}
-iterations: 1000
-batch_size: 32
-gamma: 0.975
-noise: 0.8
-actor: {policy: linear, features: {kind: rbf, count: 256, width: 1.8}, natural: true, lr: 0.4}
-critic: {lr: 3, baseline_lr: 15}
-sampling: {restart: 0.03, correlation: 0.3}
+iterations: 12000
+batch_size: 64
+gamma: 0.99
+noise: 0.6
+# The best policy is bang-bang, which clipping reaches and a tanh only nears.
+actor:
+  policy: linear
+  features: {kind: rbf, count: 512, width: 1.5}
+  squash: false
+  natural: true
+  lr: 0.012
+critic: {lr: 2, baseline_lr: 20, centering: 0.1}
+sampling: {restart: 0.02, correlation: 0.9}
+eval: {episodes: 128}

@@ -1,6 +1,7 @@
 """The compatible critic: Q(s, a) = (a - μ(s))ᵀ∇μ(s)ᵀw + V(s) + curvature."""
 
-from typing import Any, NamedTuple
+import dataclasses
+from typing import Any, NamedTuple, Self
 
 import jax
 import jax.numpy as jnp
@@ -52,11 +53,19 @@ class Critic:
             code = jax.vmap(encoder)(policy.scaler(flat))
             return code.reshape(obs.shape[:-1] + code.shape[1:])
 
-        return States(obs, codes(policy.encoder), self.encoder and codes(self.encoder))
+        return States(obs, codes(policy.encoder), codes(self.encoder) if self.encoder else None)
 
     def scaled_reward(self, reward: jax.Array, discount: jax.Array) -> jax.Array:
         # Offsetting values, and not rewards, leaves the worth of ending an episode unchanged.
         return (reward - (1 - discount) * self.value_offset) * (1 / self.reward_scale)
+
+    def centered(self, td_errors: jax.Array, discount: jax.Array, share: Any) -> Self:
+        """TD learns V's constant 1 / (1 - γ) times slower than the rest, which bend to make up.
+
+        So the offset takes its own TD step, that much larger. The fixed point stays where it is.
+        """
+        step = share * self.reward_scale * jnp.sum(td_errors) / jnp.sum(1 - discount)
+        return dataclasses.replace(self, value_offset=self.value_offset + step)
 
     def q(
         self, policy: Policy, states: States, offsets: jax.Array | None, spread: jax.Array
@@ -115,15 +124,15 @@ def build_critic(
     feature_key, model_key = jax.random.split(key)
     visited, region = scales.in_units_of(policy.scaler)
     spec = settings.baseline_features
-    encoder = spec and build_encoder(spec, feature_key, visited, region)
+    encoder = None if spec is None else build_encoder(spec, feature_key, visited, region)
     source = encoder or policy.encoder
     actions = policy.layout.action_size
     heads = 1 + actions * (settings.curvature == "state")
-    baseline = {
+    models: dict[str, Model] = {
         "linear": Linear(source.size, heads),
         "mlp": MLP(settings.critic.hidden, heads),
-        "none": None,
-    }[settings.baseline]
+    }
+    baseline = models.get(settings.baseline)
     pairs = actions * (actions + 1) // 2
     weights = Weights(
         advantage=jax.tree.map(jnp.zeros_like, policy.theta),

@@ -1,8 +1,9 @@
-"""Encodings of one scaled observation: polynomial, RBF, Fourier and tile coding."""
+"""Encodings of one scaled observation: polynomial, RBF, Fourier, tiles, or the user's."""
 
 import functools
 import itertools
 import math
+from collections.abc import Callable
 from typing import Protocol
 
 import jax
@@ -10,7 +11,8 @@ import jax.numpy as jnp
 import numpy as np
 
 from dpgjax.errors import InputError
-from dpgjax.settings import Features
+from dpgjax.plugins import blamed_on, resolve
+from dpgjax.settings import FEATURE_KINDS, Features
 from dpgjax.spaces import Box
 from dpgjax.trees import pytree, static
 
@@ -52,7 +54,14 @@ class Polynomial:
         if self.degree == 1:
             return padded if self.bias else obs
         columns = _factors(self.inputs, self.degree, self.bias).T
-        return functools.reduce(jnp.multiply, [padded[column] for column in columns])
+        return functools.reduce(jnp.multiply, [_pick(padded, column) for column in columns])
+
+
+def _pick(vector: jax.Array, indices: np.ndarray) -> jax.Array:
+    if len(vector) > 32:
+        return vector[indices]
+    one_hot = np.eye(len(vector), dtype=vector.dtype)[:, indices]
+    return jnp.dot(vector, one_hot, precision="highest")  # faster than a gather
 
 
 @pytree
@@ -117,6 +126,15 @@ class Tiles:
         return index
 
 
+@pytree
+class OwnFeatures:
+    function: Callable[[jax.Array], jax.Array] = static()
+    size: int = static()
+
+    def __call__(self, obs: jax.Array) -> jax.Array:
+        return jnp.asarray(self.function(obs), obs.dtype).ravel()
+
+
 def needs_states(spec: Features) -> bool:
     return spec.kind in ("rbf", "tile")
 
@@ -124,6 +142,10 @@ def needs_states(spec: Features) -> bool:
 def build_encoder(spec: Features, key: jax.Array, visited: jax.Array, box: Box) -> Encoder:
     """`visited` holds scaled states [n, inputs], and `box` the region to cover."""
     inputs = visited.shape[-1]
+    if spec.kind not in FEATURE_KINDS:
+        function = resolve(spec.kind, "features.kind")
+        with blamed_on("features.kind"):
+            return OwnFeatures(function, jax.eval_shape(OwnFeatures(function, 0), visited[0]).size)
     _check_size(spec, inputs)
     if spec.kind in ("identity", "polynomial"):
         return Polynomial(inputs, 1 if spec.kind == "identity" else spec.degree, spec.bias)

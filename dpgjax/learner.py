@@ -8,7 +8,7 @@ import jax.numpy as jnp
 
 from dpgjax.critics import Critic, Weights, build_critic
 from dpgjax.logged import ActionStatistics
-from dpgjax.optimizers import Rates, Stepper, choose_rates, steppers
+from dpgjax.optimizers import Rates, Stepper, choose_rates, feature_norms, steppers
 from dpgjax.policies import Policy
 from dpgjax.restraints import Leash, init_leash, pull_leash, unsaturate
 from dpgjax.sampling import Batch
@@ -96,11 +96,14 @@ def update(
 
     def move(weights: Weights, direction: Weights, state: Tree, speed: Any) -> tuple[Weights, Tree]:
         first, rest = (part._replace(rate=speed * part.rate) for part in (advantage, baseline))
-        toward = direction.advantage
+        toward, others = direction.advantage, direction[1:]
         if settings.critic.scale_by_noise:
             toward = scaled(toward, 1 / jnp.mean(spread**2))
+        if settings.critic.normalize:
+            norms = feature_norms(policy, learner.critic, batch.states)
+            toward, others = scaled(toward, 1 / norms[0]), scaled(others, 1 / norms[1])
         head, head_state = first.ascend(weights.advantage, toward, state[0], iteration)
-        tail, tail_state = rest.ascend(weights[1:], direction[1:], state[1], iteration)
+        tail, tail_state = rest.ascend(weights[1:], others, state[1], iteration)
         return Weights(head, *tail), (head_state, tail_state)
 
     if u is None:
@@ -112,8 +115,10 @@ def update(
 
     moved = _move_actor(settings, learner, batch, iteration, actor, logged)
     optimizers = moved.optimizers._replace(w=w_state, u=u_state)
-    learner = dataclasses.replace(moved, w=next_w, u=u, optimizers=optimizers)
-    return learner, td_errors(q(w), q_next(w), reward, discount)
+    critic, errors = learner.critic, td_errors(q(w), q_next(w), reward, discount)
+    if settings.critic.centering is not None and critic.baseline is not None:
+        critic = critic.centered(errors, discount, settings.critic.centering)
+    return dataclasses.replace(moved, critic=critic, w=next_w, u=u, optimizers=optimizers), errors
 
 
 def _move_actor(

@@ -109,7 +109,7 @@ def fit(
         return (state, keep_best(algorithm, state, best, score)), measure(algorithm, state, score)
 
     (state, best), metrics = jax.lax.scan(
-        train_and_validate, init_run(algorithm, key, start), points
+        train_and_validate, init_run(algorithm, key, start), jnp.asarray(points)
     )
     keys = test_keys(settings)
     both = jax.tree.map(lambda *thetas: jnp.stack(thetas), best.theta, state.policy.theta)

@@ -1,20 +1,21 @@
 """From a direction to new parameters, with any optax optimizer, and the default step sizes."""
 
 import inspect
+from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
 import optax
 
-from dpgjax.critics import Critic
+from dpgjax.critics import Critic, States
 from dpgjax.errors import InputError, did_you_mean
 from dpgjax.networks import Linear, Model
 from dpgjax.plugins import blamed_on, resolve
 from dpgjax.policies import Policy
 from dpgjax.settings import Optimized, Settings
 from dpgjax.trees import Tree, scaled
-from dpgjax.updates import Params
+from dpgjax.updates import Params, actor_direction
 
 
 class Rates(NamedTuple):
@@ -23,9 +24,11 @@ class Rates(NamedTuple):
     baseline: Any
 
 
-# Plain SGD steps are these over the features' mean squared norm. That norm bounds the top
-# eigenvalue of their covariance, also once a good policy has narrowed the states to a few.
-SGD_RATES = Rates(actor=0.3, advantage=1.0, baseline=1.0)
+# The actor's plain SGD step is its number over the top eigenvalue of the Fisher matrix. The
+# critic's are over the features' mean squared norm, which bounds their top eigenvalue also once a
+# good policy has narrowed the states to a few: beyond that bound a critic blows up.
+SGD_RATES = Rates(actor=0.1, advantage=0.5, baseline=1.0)
+NATURAL_RATE = 0.03
 ADAPTIVE_RATES = Rates(actor=5e-4, advantage=1e-3, baseline=3e-3)
 
 
@@ -99,21 +102,47 @@ def steppers(
 def choose_rates(settings: Settings, policy: Policy, critic: Critic, visited: jax.Array) -> Rates:
     """The settings' step sizes, with defaults for those left unset."""
     given = Rates(settings.actor.lr, settings.critic.lr, settings.critic.baseline_lr)
-    states = critic.encode(policy, visited[:: max(1, len(visited) // 1024)])
-    codes = (states.code, states.code, states.baseline_code if critic.encoder else states.code)
+    states = critic.encode(policy, visited[:: max(1, len(visited) // 512)])
+    norms = (1.0, 1.0) if settings.critic.normalize else feature_norms(policy, critic, states)
 
-    def rate(stepper: Stepper, code: jax.Array, sgd: float, adaptive: float) -> Any:
+    def actor_sgd() -> Any:
+        if settings.actor.natural:
+            return NATURAL_RATE
+        return SGD_RATES.actor / _top_fisher_eigenvalue(policy, states.code)
+
+    sgd = (
+        actor_sgd,
+        lambda: SGD_RATES.advantage / norms[0],
+        lambda: SGD_RATES.baseline / norms[1],
+    )
+
+    def rate(stepper: Stepper, sgd: Callable[[], Any], adaptive: float) -> Any:
         if stepper.rate is not None:
             return stepper.rate
         if stepper.is_ready_made:
             return 1.0
-        if stepper.choice in ("sgd", optax.sgd):
-            return sgd / _mean_square_norm(stepper.model, code)
-        return adaptive
+        return sgd() if stepper.choice in ("sgd", optax.sgd) else adaptive
 
-    blocks = steppers(settings, policy, critic, given)
-    chosen = map(rate, blocks, codes, SGD_RATES, ADAPTIVE_RATES)
+    chosen = map(rate, steppers(settings, policy, critic, given), sgd, ADAPTIVE_RATES)
     return Rates(*(jnp.asarray(value, float) for value in chosen))
+
+
+def _top_fisher_eigenvalue(policy: Policy, codes: jax.Array) -> jax.Array:
+    def power_step(vector: Params, _: None) -> tuple[Params, jax.Array]:
+        image = actor_direction(policy.output, policy.theta, vector, codes)
+        size = jnp.maximum(optax.tree.norm(image), 1e-6)
+        return scaled(image, 1 / size), size
+
+    return jax.lax.scan(power_step, optax.tree.ones_like(policy.theta), length=8)[1][-1]
+
+
+def feature_norms(policy: Policy, critic: Critic, states: States) -> tuple[Any, Any]:
+    """The mean squared norms of w's features, for an offset of 1, and of V's."""
+    baseline_codes = states.code if states.baseline_code is None else states.baseline_code
+    return (
+        _mean_square_norm(policy.model, states.code),
+        _mean_square_norm(critic.baseline, baseline_codes),
+    )
 
 
 def _mean_square_norm(model: Model | None, codes: jax.Array) -> Any:

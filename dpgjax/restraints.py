@@ -1,6 +1,6 @@
 """Two forces on the actor that are not in the paper: one off tanh's plateaus, one to the data."""
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -17,8 +17,8 @@ from dpgjax.updates import Params
 _OPTIMIZER = optax.adam(3e-3)
 
 
-def unsaturate(policy: Policy, codes: jax.Array, weight: jax.Array) -> Params:
-    """The direction that shrinks the output before the tanh, where no gradient would bring it back."""
+def unsaturate(policy: Policy, codes: jax.Array, weight: Any) -> Params:
+    """Shrinks the output before the tanh, from whose plateaus no gradient would bring it back."""
 
     def penalty(theta: Params) -> jax.Array:
         outputs = jax.vmap(policy.output, (None, 0))(theta, codes)
@@ -49,7 +49,7 @@ def pull_leash(
     w: Params,
     batch: Batch,
     logged: ActionStatistics,
-    length: jax.Array,
+    length: Any,
 ) -> tuple[Leash, Params]:
     """Fit the model one step, and pull back on actions more than `length` deviations from it.
 

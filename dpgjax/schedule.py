@@ -4,7 +4,7 @@ FIRST_GAP = 50
 
 
 def validation_points(iterations: int, every: int | None) -> list[int]:
-    """From 0 to `iterations`. A longer run has the same points, so it can continue a shorter one."""
+    """From 0 to `iterations`. A longer run has the same points, so it can go on from here."""
     points, gap = [0], every or FIRST_GAP
     while points[-1] < iterations:
         if every is None and points[-1] >= 8 * gap:

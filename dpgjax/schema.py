@@ -110,7 +110,7 @@ def subsection(field: FieldInfo) -> type[Section] | None:
 
 
 def dotted_fields(section: type[Section], prefix: str = "") -> dict[str, FieldInfo]:
-    fields = {}
+    fields: dict[str, FieldInfo] = {}
     for name, field in section.model_fields.items():
         inner = subsection(field)
         fields |= dotted_fields(inner, f"{prefix}{name}.") if inner else {prefix + name: field}

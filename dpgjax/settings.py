@@ -26,10 +26,12 @@ from dpgjax.schema import (
     name_or_code,
 )
 
+FEATURE_KINDS = ("identity", "polynomial", "rbf", "fourier", "tile")
+
 
 class Features(Section):
-    kind: Literal["identity", "polynomial", "rbf", "fourier", "tile"] = "identity"
-    """How scaled observations are encoded."""
+    kind: Annotated[Any, name_or_code(*FEATURE_KINDS)] = "identity"
+    """identity, polynomial, rbf, fourier, tile, or module:function of the scaled observation."""
     bias: bool = True
     """identity, polynomial: include a constant feature."""
     degree: Annotated[Count, Field(le=16)] = 2
@@ -85,7 +87,7 @@ class Actor(Optimized):
     """stochastic-ac: the step size of the policy's log standard deviation."""
 
     @property
-    def structure(self) -> dict[str, Any]:
+    def structure(self) -> HashableDict:
         """The keys that fix the shape and meaning of a saved policy."""
         features = {f"features.{key}": value for key, value in self.features if key != "width"}
         return HashableDict(policy=self.policy, hidden=self.hidden, squash=self.squash, **features)
@@ -127,6 +129,10 @@ class Critic(Optimized):
     """mlp: the layer widths."""
     curvature: Literal["none", "constant", "state"] | None = None
     """Features quadratic in a - mu(s). Auto: on for dpg-tdc, else none."""
+    centering: Annotated[Fraction | None, TRACED] = 0.01
+    """The share of the mean TD error that V's constant takes up at each step. Null: off."""
+    normalize: bool = False
+    """Divide the directions by the batch's mean squared feature norm, for states of any size."""
     scale_by_noise: bool = True
     """Divide w's step by the noise variance, so that lr does not depend on the noise."""
     rule: Literal["td", "tdc"] | None = None

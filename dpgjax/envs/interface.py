@@ -90,12 +90,12 @@ class Env:
 
     def _convert(self, state: Tree, convert_key: Callable[[jax.Array, Any], jax.Array]) -> Tree:
         leaves, structure = jax.tree.flatten(state)
-        return structure.unflatten(
-            (convert_key if jnp.issubdtype(dtype, jax.dtypes.prng_key) else jnp.asarray)(
-                leaf, dtype
-            )
-            for leaf, dtype in zip(leaves, self.state_dtypes, strict=True)
-        )
+
+        def convert(leaf: Any, dtype: Any) -> jax.Array:
+            is_key = jnp.issubdtype(dtype, jax.dtypes.prng_key)
+            return convert_key(leaf, dtype) if is_key else jnp.asarray(leaf, dtype)
+
+        return jax.tree.unflatten(structure, map(convert, leaves, self.state_dtypes))
 
 
 def _boxes(space: Any) -> dict[str, Any]:

@@ -31,7 +31,8 @@ def _checkpointer() -> Any:
 def _checksum(snapshot: Snapshot) -> int:
     total = 0
     for name in sorted(snapshot):
-        total = zlib.crc32(np.ascontiguousarray(snapshot[name]), zlib.crc32(name.encode(), total))
+        array = np.ascontiguousarray(snapshot[name])
+        total = zlib.crc32(array.data, zlib.crc32(name.encode(), total))
     return total
 
 
@@ -62,7 +63,7 @@ def _discard(folder: Path, keeping: list[Path]) -> None:
 
 
 def load_newest(folder: Path) -> Snapshot | None:
-    """The newest checkpoint that is sound. Runs are deterministic, so an older one loses nothing."""
+    """The newest sound checkpoint. Runs are deterministic, so an older one loses nothing."""
     for path in _saved(folder):
         try:
             snapshot = dict(_checkpointer().restore(path))

@@ -41,7 +41,7 @@ class Supervisor:
 
     @contextlib.contextmanager
     def catching_signals(self) -> Iterator[None]:
-        """The first signal asks for a checkpoint and a stop. A second one acts as it usually does."""
+        """The first signal asks for a checkpoint and a stop. A second acts as it usually does."""
         is_main = threading.current_thread() is threading.main_thread()
         numbers = (signal.SIGINT, signal.SIGTERM) if is_main else ()
 

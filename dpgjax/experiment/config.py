@@ -29,7 +29,7 @@ Free = Annotated[dict[str, Any], BeforeValidator(lambda value: {} if value is No
 class EnvConfig(Section):
     name: str | None = None
     """A gymnax id, a built-in such as LQR, playground/Name, or module:factory."""
-    params: Free = {}
+    params: Free = Field(default_factory=dict)
     """Fields of the env's params, as env.params.NAME."""
 
 
@@ -69,7 +69,7 @@ class Config(Settings):
     """The root seed."""
     seeds: Count = 1
     """How many independent runs of each configuration."""
-    sweep: Free = {}
+    sweep: Free = Field(default_factory=dict)
     """Dotted key to a list, or to {uniform | log_uniform: [low, high], count: n}."""
     samples: Count | None = None
     """How many points to draw jointly from the sweep's ranges that have no count."""

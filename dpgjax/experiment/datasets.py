@@ -37,9 +37,10 @@ def load_transitions(source: str | os.PathLike[str] | Mapping[str, Any]) -> Tran
 
 
 def checksum(data: Transitions) -> int:
-    return zlib.crc32(
-        bytes(str([zlib.crc32(np.asarray(x)) for x in jax.tree.leaves(data)]), "ascii")
-    )
+    total = 0
+    for array in jax.tree.leaves(data):
+        total = zlib.crc32(np.asarray(array).data, total)
+    return total
 
 
 def _check_fits(size: int) -> None:
@@ -156,8 +157,9 @@ def _transitions(columns: dict[str, np.ndarray], layout: Layout | None = None) -
     rows = slice(None) if keep.all() else keep
     arrays = [obs, actions, rewards, next_obs, terminals]
     del obs, actions, next_obs
-    on_device = [jnp.asarray(arrays.pop(0)[rows]) for _ in range(len(arrays))]
-    return Transitions(*on_device, layout)  # type: ignore[call-arg]
+    # One at a time, so that only one array is ever held twice.
+    names = ("obs", "action", "reward", "next_obs", "terminated")
+    return Transitions(layout=layout, **{name: jnp.asarray(arrays.pop(0)[rows]) for name in names})
 
 
 def _unmarked_timeouts(obs: np.ndarray, actions: np.ndarray, terminals: np.ndarray) -> np.ndarray:

@@ -31,7 +31,7 @@ def _usable_bytes() -> int:
 
 
 def cohort_size(runs: int, state_bytes: int) -> int:
-    """How many runs to hold at once. The rest wait their turn, so memory does not grow with them."""
+    """How many runs to hold at once. The rest wait their turn, so that memory stays flat."""
     limit = CPU_RUNS_PER_DEVICE if jax.default_backend() == "cpu" else ACCELERATOR_RUNS_PER_DEVICE
     per_device = max(1, min(limit, _usable_bytes() // (8 * state_bytes)))
     return math.ceil(runs / math.ceil(runs / (per_device * jax.device_count())))

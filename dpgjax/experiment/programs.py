@@ -64,7 +64,9 @@ class Programs:
         def one_run(shared: Any, own: Any, carry: Any) -> Any:
             (leaves, args), (seed, varying) = shared, own
             merged = dict(enumerate(leaves)) | dict(zip(self._varying, varying, strict=True))
-            return function(self._structure.unflatten(merged.values()), seed, carry, *args)
+            return function(
+                jax.tree.unflatten(self._structure, merged.values()), seed, carry, *args
+            )
 
         program = self.placement.over_runs(one_run)
         program.__name__ = function.__name__.strip("_")
@@ -128,7 +130,7 @@ def _same(left: Any, right: Any) -> bool:
 
 
 def _test_rounds(group: Group) -> np.ndarray:
-    """The indices of the test episodes, in rounds the size of a validation: one program does both."""
+    """The test episodes' indices, in rounds the size of a validation: one program does both."""
     sizes = group.config.eval
     rounds = math.ceil(sizes.test_episodes / sizes.episodes)
     return np.resize(np.arange(sizes.test_episodes, dtype=np.int32), (rounds, sizes.episodes))

@@ -10,7 +10,7 @@ FEWEST_SEEDS = 3  # below this a bootstrap interval says nothing
 
 
 def iqm_with_interval(scores: np.ndarray) -> np.ndarray:
-    """[rows, seeds] to [rows, 3]: the IQM, and the ends of its 95% percentile bootstrap interval."""
+    """[rows, seeds] to [rows, 3]: the IQM, and its 95% percentile bootstrap interval."""
     rows, seeds = scores.shape
     if seeds < FEWEST_SEEDS:
         return np.column_stack([scores.mean(axis=1), np.full((rows, 2), np.nan)])

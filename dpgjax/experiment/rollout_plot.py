@@ -29,7 +29,7 @@ def draw_rollout(env: Env, policy: Policy, value: Any, seed: int, title: str) ->
     path = jax.device_get(episode(jax.random.key(seed))._replace(state=None))
     path = take(path, path.alive)
     has_maps = policy.layout.obs_size == 2
-    figure = Figure((12 if has_maps else 8, 7), layout="constrained")
+    figure: Any = Figure((12 if has_maps else 8, 7), layout="constrained")
     over_time, *beside = figure.subfigures(1, 2, width_ratios=[3, 2]) if has_maps else [figure]
     figure.suptitle(literal(f"{title}: return {path.reward.sum():.5g} in {len(path.reward)} steps"))
     names = [

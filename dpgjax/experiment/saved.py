@@ -44,7 +44,7 @@ def fill(shapes: Tree, arrays: Mapping[str, np.ndarray], runs: int) -> Tree:
                 f"the saved {name} does not fit. Has the env's or network's code changed?"
             )
         leaves.append(array.astype(like.dtype, copy=False))
-    return jax.tree.structure(shapes).unflatten(leaves)
+    return jax.tree.unflatten(jax.tree.structure(shapes), leaves)
 
 
 def chosen_run(folder: Folder, run: int | None) -> int:

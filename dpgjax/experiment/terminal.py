@@ -76,9 +76,9 @@ def print_summary(summary: dict[str, Any]) -> None:
             out.print(f"... and {len(rows) - TABLE_ROWS:,} more in report.html")
     for line in findings(summary):
         out.print(line)
-    timing = summary["timing"]
+    timing, steps = summary["timing"], sum(run["env_steps"] for run in runs)
     out.print(
-        f"{sum(run['env_steps'] for run in runs):,} env steps. Compiled in {timing['compile_s']:.1f} s, "
+        f"{steps:,} env steps. Compiled in {timing['compile_s']:.1f} s, "
         f"trained in {timing['train_s']:.2f} s, evaluated in {timing['eval_s']:.2f} s."
     )
     out.print(f"Saved in {summary['folder']}")

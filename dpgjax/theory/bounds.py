@@ -1,4 +1,4 @@
-"""The constants, step-size conditions and bounds of Lemmas 1-2, Theorems 1-2 and Corollaries 1-3."""
+"""The constants, conditions and bounds of Lemmas 1-2, Theorems 1-2 and Corollaries 1-3."""
 
 import dataclasses
 import math
@@ -99,7 +99,7 @@ class Plan(NamedTuple):
 def theorem_1(
     c: Assumptions, critic_lr: float | None = None, actor_lr: float | None = None
 ) -> Bound:
-    """DPG-TD, and NoiDPG-TD with constants of the noisy policy. Steps default to the largest allowed."""
+    """DPG-TD, and NoiDPG-TD with the noisy policy's constants. Steps default to the largest."""
     moving = c.L_mu**2 * c.L_nu + 2 * c.L_mu * c.L_psi / (1 - c.gamma)
     L_w = c.L_J / c.lambda_psi + c.L_mu * c.C_Q / (c.lambda_psi**2 * (1 - c.gamma)) * moving
     squares = (2 * c.C_phi**2) ** 2, (c.R_max * c.C_phi) ** 2

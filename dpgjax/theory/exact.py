@@ -71,7 +71,7 @@ def _behavior(algorithm: Algorithm, learner: Learner) -> tuple[jax.Array, jax.Ar
     gain, offset = affine(learner)
     noise = learner.noise(settings) * (settings.follows != "mean")
     if settings.follows == "gaussian":
-        gain, offset = jnp.zeros_like(gain), settings.behavior.mean
+        gain, offset = jnp.zeros_like(gain), jnp.asarray(settings.behavior.mean)
         noise = jnp.full_like(noise, settings.behavior_std)
     return model.dynamics @ model.lift(gain, offset), model.dynamics[:, -len(noise) :] * noise
 

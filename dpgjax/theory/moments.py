@@ -76,10 +76,9 @@ def critic_moments(
     flat, unravel = linear_weights(learner)
 
     def features(index: jax.Array) -> tuple[jax.Array, ...]:
-        one = take(batch._replace(states=None, actor_states=None), (slice(None), index[None]))
-        q, q_next, reward, discount = critic_terms(
-            learner, one._replace(states=take(batch.states, index[None])), spread
-        )
+        state = take(batch.states, index[None])
+        one = Batch(state, *take(batch[1:-1], (slice(None), index[None])), state)  # type: ignore[call-arg]
+        q, q_next, reward, discount = critic_terms(learner, one, spread)
         zero = jnp.zeros_like(flat)
         phi, phi_next = (jax.jacrev(lambda x, f=f: f(unravel(x)))(zero) for f in (q, q_next))
         constant = reward + discount * q_next(unravel(zero)) - q(unravel(zero))

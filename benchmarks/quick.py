@@ -1,0 +1,144 @@
+"""dpgjax alone: each kind of run through each interface, scaling, overhead and a large sweep."""
+
+import json
+import subprocess
+import sys
+import tempfile
+import time
+from pathlib import Path
+
+import jax
+import numpy as np
+import psutil
+
+import dpgjax
+from benchmarks import record
+from dpgjax.experiment.machine import use_compilation_cache
+
+LINEAR = {"actor.policy": "linear"}
+KINDS = {
+    "noidpg-td, mlp": {},
+    "dpg-td, polynomial": LINEAR | {"algorithm": "dpg-td", "actor.features.kind": "polynomial"},
+    "dpg-tdc, rbf": LINEAR | {"algorithm": "dpg-tdc", "actor.features.kind": "rbf"},
+    "stochastic-ac, identity": LINEAR | {"algorithm": "stochastic-ac"},
+    "noidpg-td, fourier": LINEAR | {"actor.features.kind": "fourier"},
+    "noidpg-td, tile": LINEAR | {"actor.features.kind": "tile"},
+}
+SIZES = {"small": (16, 4000), "large": (1024, 100)}  # batch size and iterations
+
+
+def command_line(*arguments):
+    """(seconds, peak MB, summary) of one whole process."""
+    with tempfile.TemporaryDirectory() as out:
+        command = [sys.executable, "-m", "dpgjax.train", *arguments, "--out", out]
+        started, peak = time.perf_counter(), 0
+        process = psutil.Popen(command, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL)
+        while process.poll() is None:
+            peak = max(peak, process.memory_info().rss)
+            time.sleep(0.02)
+        return time.perf_counter() - started, peak / 1e6, record.read(Path(out, "summary.json"))
+
+
+def fit_seconds(config, overrides=(), repeats=1):
+    env, settings = dpgjax.from_config(config, overrides)
+    return record.fastest(lambda: dpgjax.fit(jax.random.key(0), env, settings), repeats)
+
+
+def interfaces():
+    """Nanoseconds for each env step, evaluation included and compilation not."""
+
+    def cost(summary):
+        steps = sum(run["env_steps"] for run in summary["runs"])
+        return 1e9 * (summary["timing"]["train_s"] + summary["timing"]["eval_s"]) / steps
+
+    results = {}
+    for name, kind in KINDS.items():
+        for size, (batch, iterations) in SIZES.items():
+            config = kind | {"env.name": "Pendulum-v1", "batch_size": batch}
+            config |= {"iterations": iterations, "eval": {"every": iterations, "test_episodes": 32}}
+            alone = command_line(*(f"{key}={json.dumps(value)}" for key, value in config.items()))
+            with tempfile.TemporaryDirectory() as out:
+                swept = dpgjax.run(config, {"seeds": 4}, out=out)
+            results[f"{name}, {size}"] = {
+                "fit": 1e9 * fit_seconds(config) / alone[2]["runs"][0]["env_steps"],
+                "command line": cost(alone[2]),
+                "sweep": cost(swept),
+            }
+    return results
+
+
+def scaling():
+    """Microseconds and compiled megabytes for one iteration of the default MLP."""
+    from benchmarks.with_dpgjax import Dpgjax
+
+    def measure(changes):
+        contestant = Dpgjax({"env.name": "Pendulum-v1"}, changes)
+        state = contestant.init(jax.random.key(0))
+        program = contestant.train.lower(state).compile()
+        memory = program.memory_analysis()
+        return {
+            "parameters": sum(leaf.size for leaf in jax.tree.leaves(state.policy.theta)),
+            "us": 1e6 * record.fastest(lambda: program(state), 3) / 25,
+            "mb": (memory.temp_size_in_bytes + memory.argument_size_in_bytes) / 1e6,
+        }
+
+    return {
+        "batch_size": {size: measure({"batch_size": size}) for size in (64, 512, 4096, 32768)},
+        "width": {size: measure({"actor.hidden": [size] * 2}) for size in (32, 100, 316, 1000)},
+    }
+
+
+def overhead():
+    """Whole processes with warm caches: a script that calls `fit`, and the command line."""
+    trial = {"env.name": "Reacher-misc", "iterations": 5000}
+    iterations = int(round(30 / fit_seconds(trial) * 5000, -4))
+    job = ("env.name=Reacher-misc", f"iterations={iterations}")
+    script = (
+        "import dpgjax, jax; from dpgjax.experiment.machine import use_compilation_cache;"
+        "dpgjax.tune_cpu(); use_compilation_cache();"
+        f"arguments = jax.random.key(0), *dpgjax.from_config(None, {job});"
+    )
+    subprocess.run([sys.executable, "-c", script + "dpgjax.fit.lower(*arguments).compile()"])
+    started = time.perf_counter()
+    subprocess.run([sys.executable, "-c", script + "float(dpgjax.fit(*arguments).best_return)"])
+    results = {"iterations": iterations, "fit": time.perf_counter() - started}
+    for name, extra in {"command line": (), "sweep of 2": ("seeds=2",)}.items():
+        command_line(*job, *extra, "iterations=1")
+        results[name] = command_line(*job, *extra)[0]
+    return results
+
+
+def sweep():
+    variants = {
+        "1,024 runs": (),
+        "10x runs": ("seeds=160",),
+        "10x iterations": ("iterations=10000",),
+    }
+    results = {}
+    for name, changes in variants.items():
+        seconds, peak, summary = command_line("--config", "sweeps/pendulum", *changes)
+        results[name] = {"s": seconds, "peak_mb": peak, "compilations": summary["compilations"]}
+    return results
+
+
+def large_log():
+    """Peak memory against file size, for one and ten million logged transitions."""
+    results, rng = {}, np.random.default_rng(0)
+    for rows in (10**6, 10**7):
+        obs, actions = (rng.standard_normal((rows, size), np.float32) for size in (8, 2))
+        with tempfile.NamedTemporaryFile(suffix=".npz") as file:
+            flags = {"terminals": np.zeros(rows, bool), "timeouts": np.arange(rows) % 100 == 99}
+            np.savez(file, observations=obs, actions=actions, rewards=-(obs[:, 0] ** 2), **flags)
+            seconds, peak, _ = command_line(f"data.path={file.name}", "iterations=2000")
+            results[rows] = {"file_mb": file.tell() / 1e6, "peak_mb": peak, "s": seconds}
+    return results
+
+
+PARTS = {part.__name__: part for part in (interfaces, scaling, overhead, sweep, large_log)}
+
+if __name__ == "__main__":
+    options = record.parser(__doc__, [*PARTS]).parse_args()
+    dpgjax.tune_cpu()
+    use_compilation_cache()
+    for name in options.only:
+        record.save(options.out / "quick.json", name, PARTS[name]())

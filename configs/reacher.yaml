@@ -1,0 +1,1 @@
+env: {name: Reacher-misc}

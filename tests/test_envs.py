@@ -1,0 +1,61 @@
+"""The env interface, against the simulators' own `step`."""
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import pytest
+
+import dpgjax
+from dpgjax.envs.gymnax_import import gymnax
+
+CONTINUOUS = [
+    "Pendulum-v1", "MountainCarContinuous-v0", "Reacher-misc", "Swimmer-misc", "PointRobot-misc",
+]  # fmt: skip
+
+
+@pytest.mark.parametrize("name", CONTINUOUS)
+def test_every_continuous_gymnax_env_steps_as_gymnax_does(name):
+    env, (simulator, params) = dpgjax.make_env(name), gymnax.make(name)
+    key, action = jax.random.key(0), jnp.full(env.layout.action_size, 0.05)
+    _, state = env.reset(key)
+    state = state.replace(time=state.time + env.horizon - 1)
+    step = env.step(key, state, action)
+    _, _, reward, terminated, truncated, info = simulator.step(key, state, action, params)
+    np.testing.assert_allclose(step.obs, info["final_observation"], atol=1e-6)
+    assert (step.terminated, step.truncated) == (terminated, truncated) == (False, True)
+    assert step.reward == pytest.approx(float(reward), abs=1e-6)
+    jax.eval_shape(dpgjax.fit, key, env)
+
+
+def test_degris_pendulum_follows_its_equations():
+    env, key = dpgjax.make_env("DegrisPendulum"), jax.random.key(0)
+    (_, state), angle, speed = env.reset(key), np.pi / 2, 0.0
+    for torque in np.random.default_rng(0).uniform(-8, 8, 200):
+        speed += 0.01 * (9.8 * np.sin(angle) - 0.01 * speed + np.clip(torque, -5, 5))
+        angle += 0.01 * speed
+        step = env.step(key, state, jnp.array([torque]))
+        state = step.state
+        assert step.reward == pytest.approx(np.cos(angle), abs=1e-3)
+
+
+def test_playground_steps_as_the_raw_env_does_from_fresh_starts():
+    from mujoco_playground import dm_control_suite
+
+    env = dpgjax.make_env("playground/CartpoleSwingup", {"max_steps_in_episode": 5})
+    raw = dm_control_suite.load("CartpoleSwingup", config_overrides={"impl": "jax"})
+    key, raw_step = jax.random.key(0), jax.jit(raw.step)
+    (obs, state), theirs = env.reset(key), jax.jit(raw.reset)(key)
+    assert not np.array_equal(obs, env.reset(jax.random.key(1))[0])
+    for time, action in enumerate(jnp.linspace(-1, 1, 5)[:, None], 1):
+        step, theirs = env.step(key, state, action), raw_step(theirs, action)
+        state = step.state
+        np.testing.assert_allclose(step.obs, theirs.obs, atol=1e-5)
+        assert step.reward == pytest.approx(float(theirs.reward), abs=1e-5)
+        assert (step.terminated, step.truncated) == (False, time == 5)
+
+
+def test_playground_trains_with_probes():
+    changes = {"iterations": 1500, "env.params.max_steps_in_episode": 300, "eval.every": 1500}
+    env, config = dpgjax.from_config("cartpole-swingup", changes | {"eval.test_episodes": 8})
+    result = dpgjax.fit(jax.random.key(0), env, config)
+    assert result.final_return > 40 > 10 * result.metrics["return"][0]

@@ -1,0 +1,119 @@
+"""DPG-TDC from logged transitions."""
+
+import jax
+import numpy as np
+import pytest
+from helpers import excess_cost, fits, gymnasium_return, random_system, summary_of
+
+import dpgjax
+from dpgjax.experiment.cli import main
+
+
+def lqr_log(system, episodes, length=50, action_std=1.0, seed=0):
+    rng = np.random.default_rng(seed)
+    A, B, Q, R = (system[name] for name in "ABQR")
+    x = [rng.normal(size=(episodes, len(A)))]
+    actions = action_std * rng.normal(size=(length, episodes, B.shape[1]))
+    for a in actions:
+        x.append(x[-1] @ A.T + a @ B.T + 0.1 * rng.normal(size=x[0].shape))
+    obs, next_obs, actions = (
+        np.swapaxes(part, 0, 1).reshape(episodes * length, -1).astype(np.float32)
+        for part in (x[:-1], x[1:], actions)
+    )
+    rewards = -np.sum(obs @ Q * obs, 1) - np.sum(actions @ R * actions, 1)
+    return {
+        "observations": obs,
+        "actions": actions,
+        "rewards": rewards.astype(np.float32),
+        "next_observations": next_obs,
+        "terminals": np.zeros(len(obs), bool),
+        "timeouts": np.arange(len(obs)) % length == length - 1,
+    }
+
+
+LOG = lqr_log(random_system(0, 3, 1), 200)
+
+
+def without(*names):
+    return {name: array for name, array in LOG.items() if name not in names}
+
+
+def assert_same(left, right):
+    for pair in zip(jax.tree.leaves(left), jax.tree.leaves(right), strict=True):
+        np.testing.assert_array_equal(*pair, strict=True)
+
+
+def test_offline_lqr_ends_within_2_percent_of_the_riccati_optimum():
+    _, config = dpgjax.from_config("offline-lqr", {"data.path": "unread"})
+    for seed in range(100, 103):
+        system = random_system(seed, 5, 2)
+        data = dpgjax.load_transitions(lqr_log(system, 4000, seed=seed))
+        (result,) = fits(None, config, [seed], data=data)
+        assert excess_cost(system, result.policy, config.gamma) < 0.02
+
+
+def test_types_and_shapes_as_people_save_them_change_nothing(tmp_path):
+    loose = {name: array.astype(float) for name, array in LOG.items()}
+    loose |= {"rewards": loose["rewards"][:, None], "actions": loose["actions"][:, 0]}
+    np.savez_compressed(tmp_path / "log.npz", **loose, infos=np.array([{}]))
+    clean = dpgjax.load_transitions(LOG)
+    assert_same(dpgjax.load_transitions(tmp_path / "log.npz"), clean)
+    assert_same(dpgjax.load_transitions(without("timeouts")), clean)
+
+
+@pytest.mark.parametrize("missing", [["next_observations"], ["next_observations", "timeouts"]])
+def test_no_transition_spans_two_episodes(missing):
+    inside = {name: array[~LOG["timeouts"]] for name, array in LOG.items()}
+    assert_same(dpgjax.load_transitions(without(*missing)), dpgjax.load_transitions(inside))
+
+
+@pytest.mark.parametrize(
+    ("log", "message"),
+    [
+        (LOG | {"rewards": LOG["rewards"][:-2]}, "rewards has 9998 rows"),
+        (LOG | {"rewards": np.where(np.arange(10_000) == 17, np.nan, 1)}, "rewards: row 17"),
+        (LOG | {"terminals": np.arange(10_000)}, "terminals: row 2"),
+        (LOG | {"actions": LOG["actions"].astype(object)}, "actions: it is an object array"),
+        (without("actions"), "the array actions is missing"),
+    ],
+    ids=["lengths", "nan", "flags", "objects", "missing"],
+)
+def test_a_bad_log_is_refused_by_array_and_row(log, message, tmp_path, capsys):
+    np.savez(tmp_path / "log.npz", **log)
+    assert main([f"data.path={tmp_path / 'log.npz'}", "--out", str(tmp_path / "run")]) == 2
+    assert message in capsys.readouterr().err
+
+
+def test_with_no_env_there_is_no_return_and_the_policy_stays_by_the_data(tmp_path):
+    rng = np.random.default_rng(0)
+    obs = rng.uniform(-1, 1, (5000, 1))
+    actions = 3 * obs + 0.1 * rng.normal(size=obs.shape)
+    log = {"observations": obs, "actions": actions, "terminals": np.ones(5000)}
+    np.savez(tmp_path / "log.npz", **log, rewards=actions - 3 * obs)  # more is always better
+    folder = tmp_path / "run"
+    assert main([f"data.path={tmp_path / 'log.npz'}", "iterations=5000", "--out", str(folder)]) == 0
+    (run,) = summary_of(folder)["runs"]
+    assert (run["status"], run["return"], run["env_steps"]) == ("ok", None, 0)
+    inner = obs[np.abs(obs[:, 0]) < 0.8]
+    lead = dpgjax.load_policy(folder)(inner) - 3 * inner
+    assert lead.mean() > 0.1 and np.abs(lead).max() < 0.5
+
+
+@pytest.mark.filterwarnings("ignore:.*set to None", "ignore:.*env_spec")
+def test_a_minari_log_of_random_actions_teaches_pendulum(tmp_path, monkeypatch):
+    import gymnasium
+    import minari
+    from minari.data_collector import EpisodeBuffer
+
+    monkeypatch.setenv("MINARI_DATASETS_PATH", str(tmp_path))
+    env, rng, episodes = gymnasium.make("Pendulum-v1"), np.random.default_rng(0), []
+    for seed in range(300):
+        first, _ = env.reset(seed=seed)
+        actions = rng.uniform(-2, 2, (200, 1)).astype(np.float32)
+        obs, rewards, terminations, truncations, _ = zip(*map(env.step, actions), strict=True)
+        columns = (np.array([first, *obs]), actions, rewards, terminations, truncations)
+        names = ("observations", "actions", "rewards", "terminations", "truncations")
+        episodes.append(EpisodeBuffer(**dict(zip(names, map(np.array, columns), strict=True))))
+    minari.create_dataset_from_buffers("random-v0", episodes, env=env)
+    dpgjax.run("offline-pendulum", {"data.path": tmp_path / "random-v0"}, out=tmp_path / "run")
+    assert gymnasium_return("Pendulum-v1", dpgjax.load_policy(tmp_path / "run"), 64) > -200

@@ -1,0 +1,92 @@
+"""Evaluating, drawing, exporting and starting from a saved policy."""
+
+import json
+import subprocess
+import sys
+
+import jax
+import numpy as np
+import pytest
+from helpers import SMALL, settings, summary_of
+
+import dpgjax
+from dpgjax.experiment.commands import main
+from dpgjax.experiment.export import export_onnx
+
+RUN_WITHOUT_JAX = """
+import sys
+sys.modules["jax"] = None
+import numpy, onnxruntime
+model, inputs, output = sys.argv[1:]
+numpy.save(output, onnxruntime.InferenceSession(model).run(None, dict(numpy.load(inputs)))[0])
+"""
+
+
+def onnx_actions(path, inputs):
+    files = path.with_suffix(".npz"), path.with_suffix(".npy")
+    np.savez(files[0], **{name: np.float32(array) for name, array in inputs.items()})
+    subprocess.run([sys.executable, "-c", RUN_WITHOUT_JAX, path, *files], check=True)
+    return np.load(files[1])
+
+
+@pytest.fixture(scope="module")
+def folder(tmp_path_factory):
+    path = tmp_path_factory.mktemp("run")
+    dpgjax.run(SMALL, out=path)
+    return path
+
+
+def test_evaluate_repeats_the_runs_return_and_takes_other_params(folder, capsys):
+    def evaluate(*overrides):
+        assert main(["evaluate", str(folder), *overrides]) == 0
+        return json.loads(capsys.readouterr().out)["return"]
+
+    recorded = summary_of(folder)["runs"][0]["return"]
+    assert evaluate() == pytest.approx(recorded, rel=1e-5)
+    assert evaluate("env.params.Q=3", "env.params.R=3") == pytest.approx(3 * recorded, rel=1e-5)
+
+
+def test_rollout_draws_a_picture_and_overwrites_no_file_unasked(folder, tmp_path):
+    command = ["rollout", str(folder), "--out", str(tmp_path / "a.png")]
+    assert [main(command), main(command), main([*command, "--force"])] == [0, 2, 0]
+    assert (tmp_path / "a.png").read_bytes().startswith(b"\x89PNG")
+
+
+def test_exports_act_as_the_loaded_policy_does(folder):
+    obs = np.random.default_rng(0).normal(size=(7, 2)).astype(np.float32)
+    expected = dpgjax.load_policy(folder)(obs)
+    assert main(["export", str(folder)]) == main(["export", str(folder), "--format", "jax"]) == 0
+    artifact = jax.export.deserialize(bytearray((folder / "policy.jax").read_bytes()))
+    np.testing.assert_allclose(artifact.call(obs), expected, atol=1e-6)
+    np.testing.assert_allclose(
+        onnx_actions(folder / "policy.onnx", {"obs": obs}), expected, 0, 1e-5
+    )
+
+
+def test_a_new_run_starts_where_the_saved_policy_was(folder, tmp_path):
+    changes = {"start.path": folder, "actor.lr": 1e-12, "seed": 5}
+    (run,) = dpgjax.run(None, changes, out=tmp_path)["runs"]
+    assert run["final_return"] == pytest.approx(summary_of(folder)["runs"][0]["return"], rel=1e-5)
+
+
+KINDS = [("linear", kind) for kind in ("identity", "polynomial", "rbf", "fourier", "tile")]
+
+
+@pytest.mark.parametrize(
+    ("name", "model", "kind"),
+    [
+        *(("Pendulum-v1", *pair) for pair in (*KINDS, ("mlp", "identity"))),
+        ("Swimmer-misc", "mlp", "rbf"),
+        ("heater:Heater", "mlp", "polynomial"),
+    ],
+)
+def test_onnx_matches_for_every_policy_and_feature_kind(name, model, kind, tmp_path):
+    actor = {"policy": model, "features": {"kind": kind, "count": 32}, "init_scale": 1.0}
+    algorithm = dpgjax.Algorithm(dpgjax.make_env(name), settings({"actor": actor}))
+    policy = jax.jit(lambda key: algorithm.init(key).policy)(jax.random.key(0))
+    normal = np.random.default_rng(0).normal(size=(100, policy.layout.obs_size))
+    obs = policy.layout.unflatten(np.float32(policy.scaler.shift + policy.scaler.scale * normal))
+    export_onnx(policy, tmp_path / "policy.onnx")
+    actions = onnx_actions(tmp_path / "policy.onnx", obs if isinstance(obs, dict) else {"obs": obs})
+    np.testing.assert_allclose(actions, policy(obs), rtol=0, atol=1e-5)
+    assert actions.std() > 0.01
