@@ -20,8 +20,6 @@ from dpgjax.warmup import measure_scales, needs_warmup, unit_scales
 
 # Random numbers are drawn, and start states restocked, for this many iterations at a time.
 BLOCK = 25
-# Several times cheaper on a CPU than the default generator, which runs as a loop of its own.
-GENERATOR = "philox4x32"
 
 HEALTHY, CRITIC_FAULT, ACTOR_FAULT, ENV_FAULT = range(4)
 TD_ERROR_LIMIT = 1e5  # times the size of the scaled rewards
@@ -43,6 +41,10 @@ class State:
     learner: Learner
     sampler: Tree
     health: Health
+
+    @property
+    def key(self) -> jax.Array:
+        return jax.random.wrap_key_data(self.key_data, impl="threefry2x32")
 
     @property
     def policy(self) -> Policy:
@@ -86,8 +88,7 @@ class Algorithm:
         """The state at iteration 0. `start` brings its own scaling and features."""
         settings, source = self.settings, self.source
         self._check_data()
-        seed = jax.random.bits(key, (2,), jnp.uint32)
-        keys = jax.random.split(jax.random.wrap_key_data(seed, impl=GENERATOR), 5)
+        keys = jax.random.split(key, 5)
         bounds = self._action_bounds()
         scales = unit_scales(source.layout.obs_size)
         if needs_warmup(settings):
@@ -103,7 +104,7 @@ class Algorithm:
             policy = dataclasses.replace(start, layout=source.layout)
         return State(
             iteration=jnp.int32(0),
-            key_data=jax.random.key_data(keys[2]),
+            key_data=jax.random.key_data(keys[2])[:2],
             learner=init_learner(settings, keys[3], policy, scales, self.data is not None),
             sampler=source.init(keys[4], policy),
             health=Health(jnp.int32(HEALTHY), jnp.int32(0), jnp.full((), jnp.nan, float)),
@@ -142,8 +143,7 @@ class Algorithm:
 
     def _key(self, state: State, iteration: jax.Array, stream: int) -> jax.Array:
         """Keyed by the iteration, so that how a run is cut into calls changes no draw."""
-        key = jax.random.wrap_key_data(state.key_data, impl=GENERATOR)
-        return jax.random.fold_in(key, 2 * iteration + stream)
+        return jax.random.fold_in(state.key, 2 * iteration + stream)
 
     def _draw(self, state: State, iteration: jax.Array) -> Any:
         return self.source.draw(self._key(state, iteration, 0))

@@ -56,7 +56,8 @@ def returns(env: Env | None, policy: Policy, keys: jax.Array) -> jax.Array:
 
 def validation_keys(settings: Settings, state: State) -> jax.Array:
     """The same starts at every validation of a run, so that its iterates compare fairly."""
-    key = jax.random.wrap_key_data(state.key_data, impl="threefry2x32")
+    # The complement, so that they share no key with the iterations.
+    key = jax.random.wrap_key_data(~state.key_data, impl="threefry2x32")
     return jax.random.split(key, settings.eval.episodes)
 
 

@@ -14,6 +14,10 @@ sys.path.append(str(EXAMPLES))
 os.environ["PYTHONPATH"] = os.pathsep.join(map(str, (ROOT, ROOT / "tests", EXAMPLES)))
 os.environ["JAX_NUM_CPU_DEVICES"] = "2"
 jax.config.update("jax_num_cpu_devices", 2)
+# Compilation is most of the suite's time.
+os.environ["XLA_FLAGS"] = "--xla_backend_optimization_level=1"
+if jax.__version_info__ < (0, 11):
+    os.environ["XLA_FLAGS"] += " --xla_cpu_use_fusion_emitters=false"
 dpgjax.tune_cpu()
 
 

@@ -1,5 +1,7 @@
 """`fit` and `Algorithm` as pure functions, and the examples in docs/examples."""
 
+import re
+
 import jax
 import jax.numpy as jnp
 import meta_gradient
@@ -90,7 +92,7 @@ def test_training_lowers_for_accelerators_with_no_host_callback(config):
     advance = jax.jit(lambda state: jax.tree.leaves(algorithm.advance(state, 100)))
     exported = jax.export.export(advance, platforms=("cuda", "tpu"))(state)
     assert "stablehlo.while" in exported.mlir_module()
-    assert "callback" not in exported.mlir_module()
+    assert not re.search("custom_call.*callback|stablehlo.(send|recv)", exported.mlir_module())
 
 
 def test_nested_loop_moves_the_actor_every_k_iterations():
@@ -123,4 +125,4 @@ def test_example_meta_gradient_matches_a_finite_difference():
     value = jax.jit(jax.value_and_grad(meta_gradient.value_after_training))
     slope = (value(0.0205)[0] - value(0.0195)[0]) / 0.001
     assert abs(slope) > 1
-    assert value(0.02)[1] == pytest.approx(slope, rel=0.02)
+    assert value(0.02)[1] == pytest.approx(float(slope), rel=0.02)

@@ -58,8 +58,8 @@ def test_an_absurd_step_diverges_and_ranks_last(folder):
 def test_each_run_is_what_fit_gives_alone(folder):
     for run in summary_of(folder)["runs"][:12]:
         alone = dpgjax.fit(jax.random.key(run["seed"]), *dpgjax.from_config(SMALL, run["params"]))
-        assert run["return"] == pytest.approx(alone.best_return, rel=1e-4)
-        assert run["final_return"] == pytest.approx(alone.final_return, rel=1e-4)
+        assert run["return"] == pytest.approx(float(alone.best_return), rel=1e-4)
+        assert run["final_return"] == pytest.approx(float(alone.final_return), rel=1e-4)
     for which, policy in (("best", alone.policy), ("last", alone.final_policy)):
         loaded = dpgjax.load_policy(folder, 11, which)
         np.testing.assert_allclose(loaded(np.eye(2)), policy(np.eye(2)), rtol=1e-4)

@@ -33,7 +33,9 @@ ACTORS = {
 
 
 def train(actor, seed=0):
-    settings = dpgjax.Settings(iterations=3000, gamma=0.9, actor=actor)
+    settings = dpgjax.Settings(
+        iterations=3000, gamma=0.9, actor=actor, critic={"baseline": "mlp"}, warmup={"steps": 2}
+    )
     return dpgjax.fit(jax.random.key(seed), dpgjax.make_env("LQR"), settings)
 
 

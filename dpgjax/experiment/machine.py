@@ -38,6 +38,16 @@ def tune_cpu() -> None:
             jax.config.update("jax_num_cpu_devices", cores)
 
 
+def compiler_options(level: int, is_hot: bool) -> dict[str, Any]:
+    """On a CPU most runs wait longer for LLVM than for training, and level 1 runs as fast as 3."""
+    if jax.default_backend() != "cpu":
+        return {}
+    # JAX 0.10 has an older code generator too, which compiles sooner and runs a little slower.
+    older = not is_hot and jax.__version_info__ < (0, 11)
+    extra = {"xla_cpu_use_fusion_emitters": False} if older else {}
+    return {"xla_backend_optimization_level": level, **extra}
+
+
 def use_compilation_cache() -> None:
     if jax.config.jax_compilation_cache_dir is None:  # type: ignore[attr-defined]
         folder = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache", "dpgjax")

@@ -12,7 +12,7 @@ import numpy as np
 
 from dpgjax.algorithms import State
 from dpgjax.errors import InputError
-from dpgjax.experiment.machine import memory_bytes
+from dpgjax.experiment.machine import compiler_options, memory_bytes
 from dpgjax.experiment.placement import Placement
 from dpgjax.experiment.plan import Group, Job, as_array, init_job
 from dpgjax.loop import Best, keep_best, measure, returns, test_keys, validation_keys
@@ -49,15 +49,16 @@ class Programs:
         # Tracing holds the interpreter and compiling does not, so each overlaps the next.
         with ThreadPoolExecutor() as pool:
 
-            def submit(function: Callable[..., Any], carry: Any, *args: Any) -> Any:
-                return pool.submit(self._lower(function, own, carry, args).compile)
+            def submit(function: Callable[..., Any], level: int, carry: Any, *args: Any) -> Any:
+                options = compiler_options(level, is_hot=function is _advance)
+                return pool.submit(self._lower(function, own, carry, args).compile, options)
 
             pending = [
-                submit(_initialise, None),
-                submit(_advance, carry, number, number),
-                submit(_evaluate, carry, number, self._test_keys[0]),
+                submit(_advance, 1, carry, number, number),
+                submit(_initialise, 0, None),
+                submit(_evaluate, 1, carry, number, self._test_keys[0]),
             ]
-            self._initialise, self._advance, self._evaluate = (job.result() for job in pending)
+            self._advance, self._initialise, self._evaluate = (job.result() for job in pending)
         self._check_memory()
 
     def _lower(self, function: Callable[..., Any], own: Tree, carry: Any, args: Any) -> Any:

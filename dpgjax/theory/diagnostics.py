@@ -7,7 +7,7 @@ import jax
 import jax.numpy as jnp
 from jax.flatten_util import ravel_pytree
 
-from dpgjax.algorithms import GENERATOR, Algorithm, State
+from dpgjax.algorithms import Algorithm, State
 from dpgjax.envs.linear_quadratic import precise
 from dpgjax.errors import InputError
 from dpgjax.learner import Learner
@@ -56,9 +56,7 @@ def diagnose(
     if algorithm.env is None or algorithm.data is not None:
         raise InputError("diagnostics.level: diagnostics need a simulator, not logged data")
     if key is None:  # beyond any iteration's stream, and the same throughout a run
-        key = jax.random.fold_in(
-            jax.random.wrap_key_data(state.key_data, impl=GENERATOR), 2**32 - 1
-        )
+        key = jax.random.fold_in(state.key, 2**32 - 1)
     learner, keys = state.learner, jax.random.split(key, 3)
     if exact.has_exact_gradient(algorithm, learner):
         points = take(exact.state_points(algorithm, learner), None)

@@ -77,7 +77,7 @@ def critic_moments(
 
     def features(index: jax.Array) -> tuple[jax.Array, ...]:
         state = take(batch.states, index[None])
-        one = Batch(state, *take(batch[1:-1], (slice(None), index[None])), state)  # type: ignore[call-arg]
+        one = Batch(state, *take(batch[1:-1], (slice(None), index[None])), state)
         q, q_next, reward, discount = critic_terms(learner, one, spread)
         zero = jnp.zeros_like(flat)
         phi, phi_next = (jax.jacrev(lambda x, f=f: f(unravel(x)))(zero) for f in (q, q_next))
