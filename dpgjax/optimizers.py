@@ -104,6 +104,8 @@ def choose_rates(settings: Settings, policy: Policy, critic: Critic, visited: ja
     given = Rates(settings.actor.lr, settings.critic.lr, settings.critic.baseline_lr)
     states = critic.encode(policy, visited[:: max(1, len(visited) // 512)])
     norms = (1.0, 1.0) if settings.critic.normalize else feature_norms(policy, critic, states)
+    # A curvature feature is a squared normal, whose mean square is 3.
+    curved = {"none": 0, "constant": 3, "state": 3 + 3 * norms[1]}[settings.curvature]
 
     def actor_sgd() -> Any:
         if settings.actor.natural:
@@ -113,7 +115,7 @@ def choose_rates(settings: Settings, policy: Policy, critic: Critic, visited: ja
     sgd = (
         actor_sgd,
         lambda: SGD_RATES.advantage / norms[0],
-        lambda: SGD_RATES.baseline / norms[1],
+        lambda: SGD_RATES.baseline / (norms[1] + curved),
     )
 
     def rate(stepper: Stepper, sgd: Callable[[], Any], adaptive: float) -> Any:

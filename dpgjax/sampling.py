@@ -16,8 +16,6 @@ from dpgjax.spaces import Box, Layout
 from dpgjax.trees import Tree, pytree, select, take
 from dpgjax.warmup import needs_warmup
 
-DEFAULT_CORRELATION = 0.8
-
 
 class Batch(NamedTuple):
     """One iteration's samples. Axes are [probes, M, ...]; both probes share `states` [M, ...]."""
@@ -84,15 +82,6 @@ class Simulation:
         return (self.settings.algorithm, self.settings.probes) == ("noidpg-td", "none")
 
     @property
-    def correlation(self) -> Any:
-        settings = self.settings
-        if settings.probes == "none" or settings.follows != "policy":
-            return None
-        if settings.sampling.correlation is None and settings.algorithm != "stochastic-ac":
-            return DEFAULT_CORRELATION
-        return settings.sampling.correlation
-
-    @property
     def steps_per_iteration(self) -> int:
         settings = self.settings
         probes = 2 if settings.probes == "mirrored" else 1
@@ -139,7 +128,7 @@ class Simulation:
         return Chains(
             critic=take(lanes, slice(pool, pool + size)),
             actor=take(lanes, slice(pool + size, None)) if separate else None,
-            noise=None if self.correlation is None else noise,
+            noise=None if self.settings.correlation is None else noise,
             starts=take(lanes, slice(pool)),
             starts_used=jnp.zeros(()),
         )
@@ -183,7 +172,7 @@ class Simulation:
         size = settings.batch_size
         normal = draws.normal[EXPLORE]
         if chains.noise is not None:
-            normal = correlated(chains.noise, normal, self.correlation)
+            normal = correlated(chains.noise, normal, self.settings.correlation)
         means = policy.means(lanes.seen.code)
         offsets = self.offsets(policy, lanes.seen, means, noise * normal, draws)
         # Every row steps from the same state with the same key, so the env's noise cancels.

@@ -26,6 +26,7 @@ from dpgjax.schema import (
     name_or_code,
 )
 
+DEFAULT_CORRELATION = 0.8
 FEATURE_KINDS = ("identity", "polynomial", "rbf", "fourier", "tile")
 
 
@@ -128,7 +129,7 @@ class Critic(Optimized):
     hidden: Widths = (64, 64)
     """mlp: the layer widths."""
     curvature: Literal["none", "constant", "state"] | None = None
-    """Features quadratic in a - mu(s). Auto: on for dpg-tdc, else none."""
+    """Features quadratic in a - mu(s). Auto: on for dpg-tdc and for correlated noise."""
     centering: Annotated[Fraction | None, TRACED] = 0.01
     """The share of the mean TD error that V's constant takes up at each step. Null: off."""
     normalize: bool = False
@@ -154,7 +155,7 @@ class Sampling(Section):
     restart: Annotated[Fraction | None, TRACED] = None
     """The chance that a critic's chain restarts at each step. Null: only when its episode ends."""
     correlation: Annotated[Fraction | None, TRACED] = None
-    """Step-to-step correlation of the noise. Needs probes. Auto: see docs/algorithms.md."""
+    """Step-to-step correlation of the noise. Needs probes. Auto: 0.8; stochastic-ac, none."""
     start_pool: Annotated[Count, Field(le=100)] = 2
     """Start states are drawn this many batches at a time. Raise it for very short episodes."""
     leash: Annotated[Positive | None, TRACED] = 2.0
@@ -234,11 +235,22 @@ class Settings(Section):
     def curvature(self) -> str:
         if self.critic.curvature is not None:
             return self.critic.curvature
-        if self.algorithm != "dpg-tdc":
-            return "none"
-        # Squared offsets times polynomials have tails too heavy for a constant step.
-        kind = (self.baseline_features or self.actor.features).kind
-        return "constant" if self.baseline == "none" or kind == "polynomial" else "state"
+        polynomial = (self.baseline_features or self.actor.features).kind == "polynomial"
+        if self.algorithm == "dpg-tdc":
+            # Squared offsets times polynomials have tails too heavy for a constant step.
+            return "constant" if self.baseline == "none" or polynomial else "state"
+        # Correlated noise shows in the state, so V would be charged with the probes' own cost.
+        # Local features are left out: their steps are too large for a feature that is always on.
+        biased = self.correlation is not None and (self.baseline == "mlp" or polynomial)
+        return "constant" if biased else "none"
+
+    @property
+    def correlation(self) -> Any:
+        if self.probes == "none" or self.follows != "policy":
+            return None
+        if self.sampling.correlation is None and self.algorithm != "stochastic-ac":
+            return DEFAULT_CORRELATION
+        return self.sampling.correlation
 
     @property
     def init_scale(self) -> Any:

@@ -46,6 +46,7 @@ def test_the_trainer_takes_the_papers_steps(float64, algorithm, probes):
         "critic.baseline": "linear",
         "critic.scale_by_noise": False,
         "critic.centering": None,
+        "critic.curvature": "constant" if algorithm == "dpg-tdc" else "none",
         "warmup": {"observations": "raw", "rewards": "raw"},
     }
     if (algorithm, probes) == ("dpg-td", "none"):

@@ -129,7 +129,7 @@ def moments(algorithm: Algorithm, learner: Learner) -> tuple[CriticMoments, jax.
     # The chain's state is [1, x, ε], with ε the probe's noise, which x may be correlated with.
     closed_loop, exploration = _behavior(algorithm, learner)
     coupled = exploration * source.follows_a_probe
-    rho = 0.0 if source.correlation is None else source.correlation
+    rho = 0.0 if settings.correlation is None else settings.correlation
     transition = (
         block_diag(closed_loop, rho * jnp.eye(actions)).at[: states + 1, -actions:].set(coupled)
     )
