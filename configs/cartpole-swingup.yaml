@@ -1,7 +1,9 @@
 # Needs the playground extra.
 env: {name: playground/CartpoleSwingup}
-iterations: 40000
-gamma: 0.99
-noise: 0.5
-sampling: {restart: 0.003, correlation: 0.9}
-eval: {every: 4000, episodes: 16, test_episodes: 32}
+iterations: 150000
+gamma: 0.985
+noise: 0.3
+actor: {lr: 2e-4, decay: 1, decay_after: 30000}
+critic: {lr: 6e-4, baseline_lr: 0.0016}
+sampling: {restart: 0.001, correlation: 0.9}
+eval: {every: 5000, episodes: 16}

@@ -1,7 +1,7 @@
 # A linear gain from a log of random actions: add data.path=log.npz.
 algorithm: dpg-tdc
 probes: none
-iterations: 40000
+iterations: 100000
 batch_size: 256
 gamma: 0.99
 # A quadratic critic is exact here, also far from the logged actions, so nothing holds the gain back.
@@ -12,6 +12,8 @@ actor:
   bounds: [-.inf, .inf]
   natural: true
   optimizer: adam
-  lr: 1e-4
-critic: {normalize: true, lr: 0.3, baseline_lr: 1, centering: 0.9, eta: 0.02}
+  lr: 3e-4
+  decay: 1
+  decay_after: 10000
+critic: {normalize: true, lr: 0.5, baseline_lr: 1, centering: 0.9, eta: 0.5}
 warmup: {observations: scale}

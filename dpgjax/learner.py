@@ -100,7 +100,8 @@ def update(
         if settings.critic.scale_by_noise:
             toward = scaled(toward, 1 / jnp.mean(spread**2))
         if settings.critic.normalize:
-            norms = feature_norms(policy, learner.critic, batch.states)
+            z = batch.offsets / spread
+            norms = feature_norms(settings, policy, learner.critic, batch.states, z)
             toward, others = scaled(toward, 1 / norms[0]), scaled(others, 1 / norms[1])
         head, head_state = first.ascend(weights.advantage, toward, state[0], iteration)
         tail, tail_state = rest.ascend(weights[1:], others, state[1], iteration)

@@ -103,9 +103,7 @@ def choose_rates(settings: Settings, policy: Policy, critic: Critic, visited: ja
     """The settings' step sizes, with defaults for those left unset."""
     given = Rates(settings.actor.lr, settings.critic.lr, settings.critic.baseline_lr)
     states = critic.encode(policy, visited[:: max(1, len(visited) // 512)])
-    norms = (1.0, 1.0) if settings.critic.normalize else feature_norms(policy, critic, states)
-    # A curvature feature is a squared normal, whose mean square is 3.
-    curved = {"none": 0, "constant": 3, "state": 3 + 3 * norms[1]}[settings.curvature]
+    norms = (1, 1) if settings.critic.normalize else feature_norms(settings, policy, critic, states)
 
     def actor_sgd() -> Any:
         if settings.actor.natural:
@@ -115,7 +113,7 @@ def choose_rates(settings: Settings, policy: Policy, critic: Critic, visited: ja
     sgd = (
         actor_sgd,
         lambda: SGD_RATES.advantage / norms[0],
-        lambda: SGD_RATES.baseline / (norms[1] + curved),
+        lambda: SGD_RATES.baseline / norms[1],
     )
 
     def rate(stepper: Stepper, sgd: Callable[[], Any], adaptive: float) -> Any:
@@ -138,18 +136,25 @@ def _top_fisher_eigenvalue(policy: Policy, codes: jax.Array) -> jax.Array:
     return jax.lax.scan(power_step, optax.tree.ones_like(policy.theta), length=8)[1][-1]
 
 
-def feature_norms(policy: Policy, critic: Critic, states: States) -> tuple[Any, Any]:
-    """The mean squared norms of w's features, for an offset of 1, and of V's."""
+def feature_norms(
+    settings: Settings, policy: Policy, critic: Critic, states: States, z: jax.Array | None = None
+) -> tuple[Any, Any]:
+    """The mean squared norms of w's features, and of those of V and the curvature together.
+
+    `z` is a - μ(s) over its typical size, [probes, M, m]. By default it is a standard normal.
+    """
+    second: Any = 1 if z is None else jnp.mean(z**2, axis=-1)
+    fourth = 3 if z is None else second**2
     baseline_codes = states.code if states.baseline_code is None else states.baseline_code
-    return (
-        _mean_square_norm(policy.model, states.code),
-        _mean_square_norm(critic.baseline, baseline_codes),
-    )
+    baseline = _square_norms(critic.baseline, baseline_codes)
+    curved = {"none": 0, "constant": 1, "state": 1 + baseline}[settings.curvature]
+    advantage = second * _square_norms(policy.model, states.code)
+    return jnp.maximum(jnp.mean(advantage), 1), jnp.maximum(jnp.mean(baseline + fourth * curved), 1)
 
 
-def _mean_square_norm(model: Model | None, codes: jax.Array) -> Any:
-    """About E|∇f|² for one output f of the model."""
+def _square_norms(model: Model | None, codes: jax.Array) -> Any:
+    """About |∇f|² at each state, for one output f of the model."""
     if jnp.issubdtype(codes.dtype, jnp.integer):
         return 1.0
     hidden = 0 if isinstance(model, Linear | None) else sum(getattr(model, "hidden", (64,)))
-    return jnp.maximum(jnp.sum(codes**2) / len(codes) + hidden, 1.0)
+    return jnp.sum(codes**2, axis=-1) + hidden

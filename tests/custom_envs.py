@@ -78,5 +78,5 @@ def constant_behavior(key, obs):
     return jnp.array([1.0, -12.0])
 
 
-def squares(obs):
-    return jnp.concatenate([obs, obs**2])
+def cubics(obs):
+    return jnp.concatenate([jnp.ones(1), obs, jnp.outer(obs, obs).ravel(), jnp.tanh(obs) ** 3])

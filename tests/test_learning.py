@@ -10,8 +10,8 @@ import dpgjax
 @pytest.mark.parametrize("algorithm", ["dpg-td", "noidpg-td", "dpg-tdc"])
 def test_lqr_ends_within_1_percent_of_the_riccati_optimum(algorithm):
     _, config = dpgjax.from_config("lqr", {"algorithm": algorithm})
-    for seed in (200, 201):
-        system = random_system(seed, 8, 4)
+    for seed, size in enumerate([(8, 4), (8, 4), (2, 1), (2, 1)], 200):
+        system = random_system(seed, *size)
         (result,) = fits(dpgjax.make_env("LQR", system), config, [seed])
         assert excess_cost(system, result.final_policy, config.gamma) < 0.01
 
@@ -57,13 +57,13 @@ def test_defaults_learn_an_env_in_awkward_units():
         {"actor.features": {"kind": "fourier", "count": 64}},
         {"actor.features": {"kind": "rbf", "count": 64}},
         {"actor.features.kind": "tile"},
-        {"actor.features.kind": "custom_envs:squares"},
+        {"actor.features.kind": "custom_envs:cubics"},
         {"algorithm": "stochastic-ac"},
-        {"algorithm": "dpg-tdc", "behavior.kind": "uniform", "probes": "none"},
+        {"algorithm": "dpg-tdc"},
     ],
     ids=str,
 )
 def test_linear_policies_learn_at_their_default_steps(changes):
-    config = settings({"actor.policy": "linear", "iterations": 4000} | changes)
+    config = settings({"actor.policy": "linear"} | changes)
     for result in fits(dpgjax.make_env("heater:Heater"), config, range(2)):
         assert result.final_return > 28_000

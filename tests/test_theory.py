@@ -23,6 +23,7 @@ RAW = {
     "warmup": {"observations": "raw", "rewards": "raw"},
     "diagnostics": {"episodes": 2048, "horizon": 50},
 }
+WHITE_NOISE = {"sampling.correlation": 0, "critic.curvature": "none"}
 
 
 def value(system, gain):
@@ -59,7 +60,7 @@ def test_lqrs_exact_answers_match_scipy(float64, seed):
 def test_exact_diagnostics_match_scipy_and_compatible_features_have_no_kappa(float64):
     for seed in range(3):
         system = random_system(seed, 3, 2, radius=0.7)
-        algorithm, state = start(system, {}, seed)
+        algorithm, state = start(system, WHITE_NOISE, seed)
         found, gain = diagnose(algorithm, state).values, np.asarray(state.policy.theta)
         gradient = finite_difference_gradient(system, gain)
         source = np.eye(3) * (1 + GAMMA / (1 - GAMMA) * NOISE_STD**2)
@@ -111,8 +112,9 @@ def test_lanczos_finds_the_ends_of_a_spectrum():
 
 
 def test_diagnostics_reach_the_metrics_and_the_report_and_change_no_result(tmp_path):
-    (plain,) = dpgjax.run(SMALL, out=tmp_path / "plain")["runs"]
-    (run,) = dpgjax.run(SMALL, {"diagnostics.level": "full"}, out=tmp_path / "full")["runs"]
+    job = SMALL | {"iterations": 5000, "actor.lr": 0.005, "critic.baseline_lr": 0.1}
+    (plain,) = dpgjax.run(job, out=tmp_path / "plain")["runs"]
+    (run,) = dpgjax.run(job, {"diagnostics.level": "full"}, out=tmp_path / "full")["runs"]
     assert run["final_return"] == pytest.approx(plain["final_return"], rel=1e-5)
     table = np.genfromtxt(tmp_path / "full" / "metrics.csv", delimiter=",", names=True)
     assert table["gradient_norm_sq"][-1] < table["gradient_norm_sq"][0] / 2

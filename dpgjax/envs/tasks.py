@@ -18,11 +18,14 @@ class LinearQParams:
 
 
 class LinearQ(ObservedEnv):
-    """Reward a·Gx for a in [-1, 1], with a fresh x ~ N(0, I) at each step: Q is linear in a."""
+    """Reward a·Gx for a in [-1, 1], with a fresh x ~ N(0, I) at each step: Q is linear in a.
+
+    With two or more rows in G, a noise-free critic's D is singular, and some starts stall.
+    """
 
     @property
     def default_params(self) -> LinearQParams:
-        return LinearQParams(np.array([[1.0, -0.5, 0.25], [0.3, 0.6, -0.8]]))
+        return LinearQParams(np.array([[1.0, -0.5, 0.25]]))
 
     def start(self, key: jax.Array, params: LinearQParams) -> jax.Array:
         return jax.random.normal(key, (params.G.shape[1],))
