@@ -45,7 +45,7 @@ def test_shipped_configs_reach_their_targets(name, target):
 
 
 def test_defaults_learn_an_env_in_awkward_units():
-    """A thermostat that knows the model scores about 29,300, and a constant power 22,000."""
+    """A tank that is at its set point from the first step on would score 30,000."""
     env = dpgjax.make_env("heater:Heater")
     assert all(run.best_return > 29_000 for run in fits(env, settings({}), range(2)))
 

@@ -88,11 +88,13 @@ def test_two_processes_give_the_results_of_one(folder, tmp_path):
 
 def test_the_winner_is_confirmed_on_fresh_seeds_and_ready_to_run(folder):
     summary = summary_of(folder)
-    assert summary["winner"]["params"] == {"actor.lr": 0.02, "env.params.R": 1}
+    best = returns(summary, "return")[:12].reshape(4, 3).mean(axis=1).argmax()
+    params = summary["runs"][3 * best]["params"]
+    assert summary["winner"]["params"] == params
     fresh = {run["seed"] for run in summary["winner"]["confirmation"]["runs"]}
     assert len(fresh) == 3 and not fresh & {run["seed"] for run in summary["runs"]}
     winner = load_config(folder / "winner.yaml")
-    assert (winner.actor.lr, winner.env.params, winner.sweep) == (0.02, {"R": 1}, {})
+    assert (winner.actor.lr, winner.env.params, winner.sweep) == (params["actor.lr"], {"R": 1}, {})
 
 
 def test_the_report_is_self_contained_and_can_be_rebuilt(folder):

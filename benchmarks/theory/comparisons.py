@@ -13,9 +13,9 @@ SCHEMES = {
     "nested loop, k = 10": {"actor.every": 10},
 }
 STEPS = {
-    "actor.lr": [0.001, 0.003, 0.01, 0.03, 0.1],
+    "actor.lr": [0.0003, 0.001, 0.003, 0.01, 0.03],
     "critic.lr": [0.01, 0.03, 0.1, 0.3],
-    "critic.baseline_lr": [0.003, 0.01, 0.03],
+    "critic.baseline_lr": [0.01, 0.03, 0.06],
 }
 
 
@@ -36,7 +36,7 @@ def timescales(axes):
 
 def fisher(axes):
     """The env's noise widens ν, and so raises λ_Ψ. The steps stay as they are."""
-    changes = {"iterations": 6000, "eval.every": 25, "batch_size": 128, "seeds": 4}
+    changes = {"iterations": 2000, "eval.every": 10, "batch_size": 128, "seeds": 4}
     changes |= {"actor.lr": 0.0005, "critic": {"normalize": True, "lr": 0.5, "baseline_lr": 0.5}}
     changes |= {"sweep.env.params.noise_std": [0.2, 0.5, 1.0, 2.0], "diagnostics.level": "full"}
     metrics = sweep(LQR, changes | {"env.params.max_steps_in_episode": 30})
@@ -44,10 +44,10 @@ def fisher(axes):
 
     def iterations(norms):
         curves = norms.mean(axis=1)
-        return metrics["iteration"][np.argmax(curves < 1e-4 * curves[:, :1], axis=1)]
+        return metrics["iteration"][np.argmax(curves < 0.01 * curves[:, :1], axis=1)]
 
     axes.plot(least, iterations(norms), "o-")
-    log_axes(axes, "λ_Ψ and the rate", "λ_Ψ", "iterations to fall 10,000-fold")
+    log_axes(axes, "λ_Ψ and the rate", "λ_Ψ", "iterations to fall 100-fold")
     return {"slope": with_interval(lambda x: slope(least, iterations(x)), norms)}
 
 
@@ -55,7 +55,11 @@ def probes(axes):
     floors = []
     for kind, size in (("none", 64), ("mirrored", 32)):
         changes = {"probes": kind, "batch_size": size, "actor.states": "critic", "seeds": 16}
-        metrics = sweep(LQR, changes | {"iterations": 5000, "eval.every": 50})
+        changes |= {"algorithm": "noidpg-td", "iterations": 5000, "eval.every": 50}
+        changes |= {"actor.lr": 0.001, "critic": {"baseline_lr": 0.01, "curvature": "none"}}
+        if kind == "mirrored":
+            changes["sampling.correlation"] = 0
+        metrics = sweep(LQR, changes)
         norms = metrics["gradient_norm_sq"][0]
         axes.plot(metrics["env_steps"][0, 0, 1:], norms.mean(axis=0)[1:], label=f"probes: {kind}")
         floors.append(floor(norms))

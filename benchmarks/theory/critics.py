@@ -31,7 +31,7 @@ LARGE_KAPPA = {
         "algorithm": "dpg-tdc",
         "probes": "none",
         "behavior.kind": "gaussian",
-        "critic": {"curvature": "none", "eta": 0.02},
+        "critic": {"curvature": "none", "lr": 0.005, "baseline_lr": 0.004, "eta": 0.05},
         "actor.lr": 0.0001,
     },
 }
@@ -78,16 +78,15 @@ def baird(rule):
 
 # Stable, but it stretches some states before it shrinks them, and only first steps are sampled.
 OFF_POLICY = {
-    "env.params": {"A": [[0.5, 2.0], [0.0, 0.5]], "noise_std": 0.1},
+    "env.params": {"A": [[0.3, 4.0], [0.0, 0.3]], "noise_std": 0.1},
     "algorithm": "dpg-tdc",
     "behavior.kind": "gaussian",
     "sampling.restart": 0.99,
-    "gamma": 0.9,
-    "iterations": 40_000,
+    "iterations": 60_000,
     "batch_size": 64,
     "seeds": 4,
-    "actor.lr": 0.0002,
-    "critic": {"lr": 0.005, "baseline_lr": 0.005, "eta": 2},
+    "actor.lr": 1e-5,
+    "critic": {"lr": 0.002, "baseline_lr": 0.002, "eta": 5},
     "sweep.critic.rule": ["td", "tdc"],
 }
 

@@ -5,11 +5,18 @@ import numpy as np
 from benchmarks.theory.sweeps import LQR, floor, log_axes, slope, sweep, with_interval
 from dpgjax.experiment.plots import panels
 
-SIZES = np.array([8, 32, 128, 512, 2048])
+SIZES = np.array([16, 48, 160, 512, 1600])
 ALGORITHMS = {
     "dpg-td": {"probes": "mirrored"},
     "noidpg-td": {"probes": "none"},
-    "dpg-tdc": {"probes": "none", "behavior.kind": "gaussian", "critic.eta": 0.02},
+    "dpg-tdc": {
+        "probes": "none",
+        "behavior.kind": "gaussian",
+        "gamma": 0.5,  # TDC's slowest mode takes 1 / (1 - γ)² steps, where TD's takes 1 / (1 - γ)
+        "critic": {"lr": 0.01, "baseline_lr": 0.008, "eta": 0.3},
+        "actor.lr": 0.001,
+        "iterations": 12_000,
+    },
 }
 
 

@@ -11,12 +11,13 @@ SEEDS = 8
 # The default 2 x 1 system, with the paper's plain steps and the exact gradient as the measure.
 LQR = {
     "env": {"name": "LQR", "params": {"noise_std": 0.5}},
+    "algorithm": "dpg-td",
     "seeds": SEEDS,
     "confirm_seeds": 0,
     "gamma": 0.8,
     "noise": 0.5,
     "actor": {"policy": "linear", "features": {"bias": False}, "lr": 0.005, "states": "discounted"},
-    "critic": {"lr": 0.05, "baseline_lr": 0.02, "normalize": False, "centering": None},
+    "critic": {"lr": 0.05, "baseline_lr": 0.02, "centering": None},
     "warmup": {"observations": "raw", "rewards": "raw"},
     "sampling": {"start_pool": 8},
     "eval": {"episodes": 1, "test_episodes": 1},
@@ -31,10 +32,10 @@ def sweep(config, overrides):
         table = np.genfromtxt(Path(out, "metrics.csv"), delimiter=",", names=True, deletechars="")
     iterations, columns = np.unique(table["iteration"], return_inverse=True)
     metrics = {}
-    for name in table.dtype.names:
+    for name in table.dtype.names:  # NumPy spells "return" as "return_"
         grid = np.full((len(summary["runs"]), len(iterations)), np.nan)
         grid[table["run"].astype(int), columns] = table[name]
-        metrics[name] = grid.reshape(len(summary["ranking"]), -1, len(iterations))
+        metrics[name.rstrip("_")] = grid.reshape(len(summary["ranking"]), -1, len(iterations))
     return metrics | {"iteration": iterations}
 
 

@@ -21,9 +21,9 @@ BANDIT = {
     "eval": {"episodes": 1, "test_episodes": 1},
 }
 GRID = {
-    "actor.lr": [0.001, 0.003, 0.01],
-    "critic.lr": [0.003, 0.01, 0.03],
-    "noise": [0.03, 0.3, 1.0],
+    "actor.lr": [0.001, 0.002, 0.004],
+    "critic.lr": [0.001, 0.003, 0.01],
+    "noise": [0.03, 0.1, 0.3, 1.0],
 }
 # Costs after 10,000 steps, read off Figure 1 of Silver et al. (2014).
 PUBLISHED = {"noidpg-td": [0.002, 0.015, 0.025], "stochastic-ac": [0.004, 0.24, 10]}
@@ -38,7 +38,8 @@ def bandit():
         enumerate(SIZES), enumerate(PUBLISHED)
     ):
         changes = {"algorithm": algorithm, "env.params.size": size}
-        metrics = sweep(BANDIT, changes | {"seeds": 8, "sweep": GRID})
+        variance = {"actor.noise_lr": [1e-4, 1e-3]} if algorithm == "stochastic-ac" else {}
+        metrics = sweep(BANDIT, changes | {"seeds": 8, "sweep": GRID | variance})
         costs = -metrics["return"]
         chosen = costs[np.nanargmin(costs[:, :3, -1].mean(axis=1)), 3:]  # the other seeds report
         curve = np.median(chosen, axis=0)
