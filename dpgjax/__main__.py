@@ -1,8 +1,7 @@
 """The entry point of `python -m dpgjax`."""
 
-import sys
-
+from dpgjax.experiment.cli import run_as_process
 from dpgjax.experiment.commands import main
 
 if __name__ == "__main__":
-    sys.exit(main())
+    run_as_process(main)

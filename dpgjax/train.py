@@ -1,8 +1,6 @@
 """The entry point of `python -m dpgjax.train`."""
 
-import sys
-
-from dpgjax.experiment.cli import main
+from dpgjax.experiment.cli import main, run_as_process
 
 if __name__ == "__main__":
-    sys.exit(main())
+    run_as_process(main)

@@ -1,9 +1,11 @@
-# Tuned for the least time to a return of 90.
+# Tuned for the least time to a return of 90. Noise this large pushes at full force, for long spells.
 env: {name: MountainCarContinuous-v0}
-iterations: 1500
-batch_size: 32
-gamma: 0.994
-noise: 0.9
-actor: {hidden: [16], lr: 0.0006}
-critic: {curvature: none, hidden: [32, 32], lr: 0.0012, baseline_lr: 0.007}
-sampling: {correlation: 0.94}
+iterations: 500
+batch_size: 16
+gamma: 0.99
+noise: 8
+actor: {policy: linear, lr: 1.7, saturation_penalty: 0.01}
+critic: {lr: 0.37, baseline_lr: 0.065, centering: 0.12}
+sampling: {correlation: 0.975}
+warmup: {chains: 8, steps: 128}
+eval: {every: 50}

@@ -1,16 +1,26 @@
 """`python -m dpgjax.train`, and the exit statuses that every command shares."""
 
 import argparse
+import gc
 import os
 import sys
 import textwrap
 from collections.abc import Callable, Sequence
+from typing import NoReturn
 
 from dpgjax.errors import InputError, RunError
 from dpgjax.experiment.config import Config, plain, shipped_names
 from dpgjax.experiment.runner import run
 from dpgjax.experiment.wording import setting
 from dpgjax.schema import choices, dotted_fields
+
+
+def run_as_process(command: Callable[[], int]) -> NoReturn:
+    """Collecting the objects that imports and tracing leave alive took a fifth of a short run."""
+    gc.set_threshold(100_000)
+    status = command()
+    gc.freeze()
+    sys.exit(status)
 
 
 def exit_status(command: Callable[[], int]) -> int:
