@@ -19,7 +19,8 @@ _CAUSES = {
         "the critic's TD error blew up",
         ("critic.lr", "critic.baseline_lr", "actor.lr"),
     ),
-    ACTOR_FAULT: ("the policy's output blew up", ("actor.lr",)),
+    # The actor follows w, so a critic that is blowing up often shows in the policy first.
+    ACTOR_FAULT: ("the policy's output blew up", ("actor.lr", "critic.lr")),
     ENV_FAULT: ("the env gave a reward that is not finite", ("actor.lr",)),
 }
 

@@ -49,7 +49,7 @@ def draw_rollout(env: Env, policy: Policy, value: Any, seed: int, title: str) ->
         axes.set_ylabel(name)
         tidy(axes)
         if 1 < len(labels) <= MOST_LABELS:
-            axes.legend(loc="upper right", ncols=5, fontsize="small")
+            axes.legend(ncols=5, fontsize="small")
     rows[-1].set_xlabel("step")
     if has_maps:
         _draw_maps(beside[0], env, policy, value, path.obs, names)
