@@ -58,5 +58,6 @@ def with_interval(statistic, values):
 
 def log_axes(axes, title, x_label, y_label):
     axes.set(title=title, xlabel=x_label, ylabel=y_label, xscale="log", yscale="log")
+    axes.tick_params(which="minor", labelbottom=False)
     if axes.get_legend_handles_labels()[0]:
         axes.legend(fontsize="small", frameon=False)
