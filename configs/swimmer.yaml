@@ -1,3 +1,7 @@
 env: {name: Swimmer-misc}
 iterations: 10000
-gamma: 0.95
+gamma: 0.92
+noise: 0.75
+actor: {lr: 0.001}
+sampling: {restart: 0.01}
+eval: {every: 500, episodes: 64}

@@ -206,7 +206,7 @@ class Settings(Section):
     """T, the number of updates."""
     batch_size: Annotated[Count, Field(le=2**24)] = 64
     """M, the number of chains, and so of states in each update."""
-    gamma: Annotated[Fraction, TRACED] = 0.98
+    gamma: Annotated[Fraction, TRACED] = 0.975
     """The discount."""
     noise: Annotated[NonNegative, TRACED] = 0.4
     """Sigma, in half-ranges of the action bounds; in the env's units for unbounded actions."""
