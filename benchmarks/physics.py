@@ -8,6 +8,8 @@ import functools
 import tempfile
 import time
 
+import jax
+
 import dpgjax
 from benchmarks import record
 
@@ -21,12 +23,20 @@ def ours(config):
     return {"s": time.monotonic() - started, "return": run["return"], "steps": run["env_steps"]}
 
 
+def replicated(tree, devices):
+    """`jax.device_put_replicated`, which Brax 0.14 calls and JAX 0.10 has dropped."""
+    sharding = jax.NamedSharding(jax.sharding.Mesh(devices, ("x",)), jax.P("x"))
+    stacked = jax.tree.map(lambda leaf: jax.numpy.stack([leaf] * len(devices)), tree)
+    return jax.device_put(stacked, sharding)
+
+
 def brax_cheetah():
     """Its best evaluation, by the mean action, up to the first one past the time limit."""
     from brax.training.agents.sac import networks, train
     from mujoco_playground import dm_control_suite, wrapper
     from mujoco_playground.config import dm_control_suite_params
 
+    jax.device_put_replicated = replicated
     settings = dm_control_suite_params.brax_sac_config("CheetahRun").to_dict()
     factory = functools.partial(networks.make_sac_networks, **settings.pop("network_factory"))
     del settings["num_resets_per_eval"]  # a key of PPO's

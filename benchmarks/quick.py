@@ -99,13 +99,17 @@ def overhead():
         f"arguments = jax.random.key(0), *dpgjax.from_config(None, {job});"
     )
     subprocess.run([sys.executable, "-c", script + "dpgjax.fit.lower(*arguments).compile()"])
-    started = time.perf_counter()
-    subprocess.run([sys.executable, "-c", script + "float(dpgjax.fit(*arguments).best_return)"])
-    results = {"iterations": iterations, "fit": time.perf_counter() - started}
-    for name, extra in {"command line": (), "sweep of 2": ("seeds=2",)}.items():
+    variants = {"command line": (), "sweep of 2": ("seeds=2",)}
+    for extra in variants.values():
         command_line(*job, *extra, "iterations=1")
-        results[name] = command_line(*job, *extra)[0]
-    return results
+    seconds = {name: [] for name in ("fit", *variants)}
+    for _ in range(3):  # in turn, because a shared machine drifts by as much as the overhead
+        started = time.perf_counter()
+        subprocess.run([sys.executable, "-c", script + "float(dpgjax.fit(*arguments).best_return)"])
+        seconds["fit"].append(time.perf_counter() - started)
+        for name, extra in variants.items():
+            seconds[name].append(command_line(*job, *extra)[0])
+    return {"iterations": iterations} | seconds
 
 
 def sweep():

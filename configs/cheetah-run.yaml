@@ -1,6 +1,6 @@
 # Needs the playground extra.
 env: {name: playground/CheetahRun}
-iterations: 400000
+iterations: 200000
 batch_size: 32
 gamma: 0.99
 noise: 0.4
