@@ -18,7 +18,7 @@ import dpgjax
 from benchmarks import record
 from benchmarks.race import SEEDS, curve, median_crossing, warm_up
 from benchmarks.tasks import TASKS
-from dpgjax.experiment import plots
+from dpgjax.report import plots
 
 # The other imports start JAX, so they wait until `tune_cpu` has run.
 PEERS = ("sac", "td3", "ppo")

@@ -13,7 +13,7 @@ import psutil
 
 import dpgjax
 from benchmarks import record
-from dpgjax.experiment.machine import use_compilation_cache
+from dpgjax.machine import use_compilation_cache
 
 LINEAR = {"actor.policy": "linear"}
 KINDS = {
@@ -94,7 +94,7 @@ def overhead():
     iterations = int(round(30 / fit_seconds(trial) * 5000, -4))
     job = ("env.name=Reacher-misc", f"iterations={iterations}")
     script = (
-        "import dpgjax, jax; from dpgjax.experiment.machine import use_compilation_cache;"
+        "import dpgjax, jax; from dpgjax.machine import use_compilation_cache;"
         "dpgjax.tune_cpu(); use_compilation_cache();"
         f"arguments = jax.random.key(0), *dpgjax.from_config(None, {job});"
     )

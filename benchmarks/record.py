@@ -47,7 +47,7 @@ def read(path):
 
 def save(path, part, result):
     """Replaces one part of the file, so that a benchmark that is cut short keeps the others."""
-    from dpgjax.experiment.results import strict
+    from dpgjax.search.results import strict
 
     result = strict(json.loads(json.dumps(result), parse_float=lambda x: float(f"{float(x):.4g}")))
     parts = read(path) | {"machine": machine(), part: result}

@@ -6,8 +6,8 @@ import jax.numpy as jnp
 import dpgjax
 from benchmarks.record import fastest
 from benchmarks.tasks import gymnax_env, mean_return
-from dpgjax.algorithms import BLOCK
-from dpgjax.experiment.config import load_config
+from dpgjax.config.experiment import load_config
+from dpgjax.training.trainer import BLOCK
 
 
 class Dpgjax:

@@ -7,38 +7,38 @@ import importlib
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from dpgjax.algorithms import Algorithm as Algorithm
+    from dpgjax.api.runner import run as run
+    from dpgjax.config.settings import Settings as Settings
+    from dpgjax.core.updates import actor_direction as actor_direction
+    from dpgjax.core.updates import actor_jacobian as actor_jacobian
+    from dpgjax.core.updates import td_direction as td_direction
+    from dpgjax.core.updates import tdc_direction as tdc_direction
     from dpgjax.envs.registry import make_env as make_env
     from dpgjax.errors import InputError as InputError
-    from dpgjax.experiment.datasets import load_transitions as load_transitions
-    from dpgjax.experiment.machine import tune_cpu as tune_cpu
-    from dpgjax.experiment.plan import from_config as from_config
-    from dpgjax.experiment.runner import run as run
-    from dpgjax.experiment.saved import load_policy as load_policy
-    from dpgjax.loop import fit as fit
-    from dpgjax.networks import Network as Network
-    from dpgjax.settings import Settings as Settings
-    from dpgjax.updates import actor_direction as actor_direction
-    from dpgjax.updates import actor_jacobian as actor_jacobian
-    from dpgjax.updates import td_direction as td_direction
-    from dpgjax.updates import tdc_direction as tdc_direction
+    from dpgjax.machine import tune_cpu as tune_cpu
+    from dpgjax.models.networks import Network as Network
+    from dpgjax.search.plan import from_config as from_config
+    from dpgjax.store.logs import load_transitions as load_transitions
+    from dpgjax.store.policies import load_policy as load_policy
+    from dpgjax.training.loop import fit as fit
+    from dpgjax.training.trainer import Algorithm as Algorithm
 
 _HOMES = {
-    "Algorithm": "algorithms",
+    "Algorithm": "training.trainer",
     "InputError": "errors",
-    "Network": "networks",
-    "Settings": "trees",  # which makes it a pytree
-    "actor_direction": "updates",
-    "actor_jacobian": "updates",
-    "fit": "loop",
-    "from_config": "experiment.plan",
-    "load_policy": "experiment.saved",
-    "load_transitions": "experiment.datasets",
+    "Network": "models.networks",
+    "Settings": "core.trees",  # which makes it a pytree
+    "actor_direction": "core.updates",
+    "actor_jacobian": "core.updates",
+    "fit": "training.loop",
+    "from_config": "search.plan",
+    "load_policy": "store.policies",
+    "load_transitions": "store.logs",
     "make_env": "envs.registry",
-    "run": "experiment.runner",
-    "td_direction": "updates",
-    "tdc_direction": "updates",
-    "tune_cpu": "experiment.machine",
+    "run": "api.runner",
+    "td_direction": "core.updates",
+    "tdc_direction": "core.updates",
+    "tune_cpu": "machine",
 }
 __all__ = list(_HOMES)
 

@@ -1,7 +1,7 @@
 """The entry point of `python -m dpgjax`."""
 
-from dpgjax.experiment.cli import run_as_process
-from dpgjax.experiment.commands import main
+from dpgjax.cli.commands import main
+from dpgjax.cli.train import run_as_process
 
 if __name__ == "__main__":
     run_as_process(main)

@@ -1,6 +1,6 @@
 """The entry point of `python -m dpgjax.train`."""
 
-from dpgjax.experiment.cli import main, run_as_process
+from dpgjax.cli.train import main, run_as_process
 
 if __name__ == "__main__":
     run_as_process(main)

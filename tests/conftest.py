@@ -6,7 +6,7 @@ import jax
 import pytest
 
 import dpgjax
-from dpgjax.experiment.machine import use_compilation_cache
+from dpgjax.machine import use_compilation_cache
 
 ROOT = Path(__file__).parent.parent
 EXAMPLES = ROOT / "docs" / "examples"

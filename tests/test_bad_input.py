@@ -6,11 +6,11 @@ import sys
 import pytest
 from helpers import finish, start_train
 
-from dpgjax.experiment.cli import main
-from dpgjax.experiment.config import Config, load_config, shipped_names
-from dpgjax.experiment.grid import configure, expand
-from dpgjax.experiment.yaml_text import dump_yaml
-from dpgjax.schema import dotted_fields
+from dpgjax.cli.train import main
+from dpgjax.config.experiment import Config, load_config, shipped_names
+from dpgjax.config.grid import configure, expand
+from dpgjax.config.schema import dotted_fields
+from dpgjax.config.yaml_text import dump_yaml
 
 THOUSAND = "{uniform: [0.1, 0.9], count: 1000}"
 CASES = [

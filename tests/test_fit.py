@@ -12,7 +12,7 @@ import pytest
 from helpers import SMALL, fits, settings, steps
 
 import dpgjax
-from dpgjax.schedule import validation_count, validation_points
+from dpgjax.training.schedule import validation_count, validation_points
 
 
 def small(changes=None):

@@ -6,7 +6,7 @@ import pytest
 from helpers import excess_cost, fits, gymnasium_return, random_system, summary_of
 
 import dpgjax
-from dpgjax.experiment.cli import main
+from dpgjax.cli.train import main
 
 
 def lqr_log(system, episodes, length=50, action_std=1.0, seed=0):

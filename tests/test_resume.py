@@ -12,9 +12,9 @@ import pytest
 from helpers import SMALL, arguments, finish, start_train, summary_of
 
 import dpgjax
+from dpgjax.cli.train import main
 from dpgjax.errors import RunError
-from dpgjax.experiment import checkpoints
-from dpgjax.experiment.cli import main
+from dpgjax.store import checkpoints
 
 # A checkpoint after every call, so that most kills land inside one.
 JOB = SMALL | {

@@ -10,8 +10,8 @@ import pytest
 from helpers import SMALL, settings, summary_of
 
 import dpgjax
-from dpgjax.experiment.commands import main
-from dpgjax.experiment.export import export_onnx
+from dpgjax.cli.commands import main
+from dpgjax.export.graphs import export_onnx
 
 RUN_WITHOUT_JAX = """
 import sys

@@ -10,11 +10,11 @@ import pytest
 from helpers import SMALL, arguments, finish, start_train, summary_of
 
 import dpgjax
-from dpgjax.experiment import commands
-from dpgjax.experiment.cli import main
-from dpgjax.experiment.config import load_config
-from dpgjax.experiment.grid import expand, run_seeds
-from dpgjax.experiment.ranking import rank
+from dpgjax.cli import commands
+from dpgjax.cli.train import main
+from dpgjax.config.experiment import load_config
+from dpgjax.config.grid import expand, run_seeds
+from dpgjax.search.ranking import rank
 
 GRID = SMALL | {"seeds": 3, "sweep": {"actor.lr": [0.002, 0.02, 1e6], "env.params.R": [1, 2]}}
 

@@ -5,7 +5,7 @@ import itertools
 import numpy as np
 
 from benchmarks.theory.sweeps import LQR, floor, log_axes, slope, sweep, with_interval
-from dpgjax.experiment.plots import panels
+from dpgjax.report.plots import panels
 
 SCHEMES = {
     "single timescale": {},

@@ -8,7 +8,7 @@ import numpy as np
 
 import dpgjax
 from benchmarks.theory.sweeps import LQR, floor, log_axes, slope, sweep, with_interval
-from dpgjax.experiment.plots import panels
+from dpgjax.report.plots import panels
 
 
 def bent(power, obs):

@@ -3,7 +3,7 @@
 import numpy as np
 
 from benchmarks.theory.sweeps import LQR, floor, log_axes, slope, sweep, with_interval
-from dpgjax.experiment.plots import panels
+from dpgjax.report.plots import panels
 
 SIZES = np.array([16, 48, 160, 512, 1600])
 ALGORITHMS = {

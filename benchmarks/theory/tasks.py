@@ -7,7 +7,7 @@ import numpy as np
 
 import dpgjax
 from benchmarks.theory.sweeps import log_axes, sweep
-from dpgjax.experiment.plots import panels
+from dpgjax.report.plots import panels
 
 BANDIT = {
     "env.name": "QuadraticBandit",

@@ -7,12 +7,12 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
+from dpgjax.core.spaces import Layout
+from dpgjax.core.trees import Tree, named_leaves
 from dpgjax.envs.interface import Env, raw_reset, raw_step
+from dpgjax.envs.rollouts import random_rollouts
 from dpgjax.errors import InputError
 from dpgjax.plugins import blamed_on
-from dpgjax.rollouts import random_rollouts
-from dpgjax.spaces import Layout
-from dpgjax.trees import Tree, named_leaves
 
 MAX_HORIZON = 10**7
 

@@ -8,8 +8,8 @@ from typing import Any, NamedTuple, Self
 import jax
 import jax.numpy as jnp
 
-from dpgjax.spaces import Box, Layout
-from dpgjax.trees import Tree, named_leaves, pytree, static
+from dpgjax.core.spaces import Box, Layout
+from dpgjax.core.trees import Tree, named_leaves, pytree, static
 
 
 class Step(NamedTuple):

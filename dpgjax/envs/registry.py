@@ -9,19 +9,19 @@ from typing import Any
 import jax
 import numpy as np
 
+from dpgjax.core.trees import Tree
 from dpgjax.envs.checks import check_horizon, inspect
 from dpgjax.envs.gymnax_import import gymnax
 from dpgjax.envs.interface import Env
 from dpgjax.errors import InputError, did_you_mean
 from dpgjax.plugins import blamed_on, resolve
-from dpgjax.trees import Tree
 
 BUILT_IN = {
-    "LQR": "dpgjax.envs.lqr:LQR",
-    "QuadraticBandit": "dpgjax.envs.bandit:QuadraticBandit",
-    "LinearQ": "dpgjax.envs.tasks:LinearQ",
-    "TwoPeaks": "dpgjax.envs.tasks:TwoPeaks",
-    "DegrisPendulum": "dpgjax.envs.tasks:DegrisPendulum",
+    "LQR": "dpgjax.envs.builtin.lqr:LQR",
+    "QuadraticBandit": "dpgjax.envs.builtin.bandit:QuadraticBandit",
+    "LinearQ": "dpgjax.envs.builtin.tasks:LinearQ",
+    "TwoPeaks": "dpgjax.envs.builtin.tasks:TwoPeaks",
+    "DegrisPendulum": "dpgjax.envs.builtin.tasks:DegrisPendulum",
 }
 PLAYGROUND = "playground/"
 

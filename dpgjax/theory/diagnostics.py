@@ -7,10 +7,10 @@ import jax
 import jax.numpy as jnp
 from jax.flatten_util import ravel_pytree
 
-from dpgjax.algorithms import Algorithm, State
-from dpgjax.envs.linear_quadratic import precise
+from dpgjax.agents.compatible import Learner
+from dpgjax.core.trees import Tree, take
+from dpgjax.envs.builtin.linear_quadratic import precise
 from dpgjax.errors import InputError
-from dpgjax.learner import Learner
 from dpgjax.theory import estimated, exact
 from dpgjax.theory.moments import (
     CriticMoments,
@@ -20,7 +20,7 @@ from dpgjax.theory.moments import (
     ritz_values,
     weighted_pullback,
 )
-from dpgjax.trees import Tree, take
+from dpgjax.training.trainer import Algorithm, State
 
 MAX_DENSE = 1024  # weights; above this no matrix is formed
 LANCZOS_STEPS = 64

@@ -5,12 +5,12 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 
-from dpgjax.algorithms import Algorithm
-from dpgjax.learner import Learner
-from dpgjax.rollouts import rollout
-from dpgjax.sampling import ACTOR_BEHAVIOR, Draws, Simulation
+from dpgjax.agents.compatible import Learner
+from dpgjax.core.trees import take
+from dpgjax.envs.rollouts import rollout
+from dpgjax.sources.chains import ACTOR_BEHAVIOR, Draws, Simulation
 from dpgjax.theory.moments import CriticMoments, StatePoints, critic_moments
-from dpgjax.trees import take
+from dpgjax.training.trainer import Algorithm
 
 GROUPS = 16
 STATES_PER_EPISODE = 4

@@ -13,13 +13,13 @@ import jax.numpy as jnp
 import numpy as np
 from jax.scipy.linalg import block_diag
 
-from dpgjax.algorithms import Algorithm
-from dpgjax.envs.linear_quadratic import LinearQuadratic, lyapunov
-from dpgjax.features import Polynomial
-from dpgjax.learner import Learner
-from dpgjax.networks import MLP, Linear
-from dpgjax.sampling import Batch, Draws, Simulation
+from dpgjax.agents.compatible import Learner
+from dpgjax.envs.builtin.linear_quadratic import LinearQuadratic, lyapunov
+from dpgjax.models.features import Polynomial
+from dpgjax.models.networks import MLP, Linear
+from dpgjax.sources.chains import Batch, Draws, Simulation
 from dpgjax.theory.moments import CriticMoments, StatePoints, critic_moments
+from dpgjax.training.trainer import Algorithm
 
 AGES = 128  # older chains are taken to have settled
 MAX_DIMENSIONS = 64

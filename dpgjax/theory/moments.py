@@ -7,13 +7,13 @@ import jax
 import jax.numpy as jnp
 from jax.flatten_util import ravel_pytree
 
-from dpgjax.critics import Weights
-from dpgjax.learner import Learner, critic_terms
-from dpgjax.networks import MLP
-from dpgjax.policies import Policy
-from dpgjax.sampling import Batch
-from dpgjax.trees import take
-from dpgjax.updates import actor_jacobian
+from dpgjax.agents.compatible import Learner, critic_terms
+from dpgjax.core.trees import take
+from dpgjax.core.updates import actor_jacobian
+from dpgjax.models.critics import Weights
+from dpgjax.models.networks import MLP
+from dpgjax.models.policies import Policy
+from dpgjax.sources.chains import Batch
 
 
 class StatePoints(NamedTuple):

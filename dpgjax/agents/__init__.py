@@ -1,0 +1,1 @@
+"""How a batch changes a policy."""

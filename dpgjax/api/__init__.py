@@ -1,0 +1,1 @@
+"""What Python callers use: `fit`, `run` and `tune`."""

@@ -1,0 +1,80 @@
+"""`python -m dpgjax.train`, and the exit statuses that every command shares."""
+
+import argparse
+import gc
+import os
+import sys
+import textwrap
+from collections.abc import Callable, Sequence
+from typing import NoReturn
+
+from dpgjax.api.runner import run
+from dpgjax.config.experiment import Config, plain, shipped_names
+from dpgjax.config.schema import choices, dotted_fields
+from dpgjax.errors import InputError, RunError
+from dpgjax.report.wording import setting
+
+
+def run_as_process(command: Callable[[], int]) -> NoReturn:
+    """Collecting the objects that imports and tracing leave alive took a fifth of a short run."""
+    gc.set_threshold(100_000)
+    status = command()
+    gc.freeze()
+    sys.exit(status)
+
+
+def exit_status(command: Callable[[], int]) -> int:
+    """0 done, 2 bad input, 1 anything else. With DPGJAX_DEBUG=1 errors keep their tracebacks."""
+    try:
+        return command()
+    except (InputError, RunError, OSError, KeyboardInterrupt) as error:
+        if os.environ.get("DPGJAX_DEBUG"):
+            raise
+        print(f"error: {str(error) or 'interrupted'}", file=sys.stderr)
+        return 2 if isinstance(error, InputError) else 1
+
+
+def key_listing() -> str:
+    lines = ["keys, with their defaults (null is auto, where the text says so):"]
+    fields = dotted_fields(Config)
+    for key in sorted(fields, key=lambda key: not key.startswith("env.")):
+        field = fields[key]
+        default = setting(plain(field.get_default(call_default_factory=True)))
+        default = default.lower() if default in ("True", "False") else default
+        options = f"  ({' | '.join(choices(field))})" if choices(field) else ""
+        lines += [f"  {key}={default}{options}", f"      {field.description}"]
+    shipped = textwrap.fill(
+        ", ".join(shipped_names()),
+        96,
+        initial_indent="  ",
+        subsequent_indent="  ",
+        break_on_hyphens=False,
+    )
+    return "\n".join(["shipped configs:", shipped, "", *lines])
+
+
+def main(arguments: Sequence[str] | None = None) -> int:
+    parser = argparse.ArgumentParser(
+        prog="python -m dpgjax.train",
+        description="Train a deterministic policy, or a sweep of them.",
+        epilog=key_listing(),
+        formatter_class=argparse.RawDescriptionHelpFormatter,
+    )
+    parser.add_argument("overrides", nargs="*", metavar="key=value", help="such as actor.lr=3e-4")
+    parser.add_argument("--config", metavar="FILE_OR_NAME", help="a YAML file or a shipped config")
+    parser.add_argument("--out", metavar="DIR", help="the run folder (default: a new one in runs/)")
+    parser.add_argument("--resume", action="store_true", help="go on from --out's last checkpoint")
+    options = parser.parse_intermixed_args(arguments)
+
+    def train() -> int:
+        summary = run(
+            options.config, options.overrides, out=options.out, resume=options.resume, progress=True
+        )
+        from dpgjax.machine import is_leader
+        from dpgjax.report.terminal import print_summary
+
+        if is_leader():
+            print_summary(summary)
+        return 0 if any(one["status"] == "ok" for one in summary["runs"]) else 1
+
+    return exit_status(train)

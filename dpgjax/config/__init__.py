@@ -1,0 +1,1 @@
+"""The schema, and the one place where its names become objects."""

@@ -1,0 +1,212 @@
+"""A whole experiment's config: the training settings, and the env, seeds, sweep and outputs."""
+
+import os
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Annotated, Any, Literal, Self, TypeAlias
+
+import pydantic
+from pydantic import AfterValidator, BeforeValidator, Field
+
+from dpgjax.config.schema import Count, NonNegative, Section, Seed, Whole, with_key
+from dpgjax.config.settings import Settings
+from dpgjax.config.yaml_text import parse_yaml, read_yaml
+from dpgjax.errors import InputError, did_you_mean
+
+ConfigSource: TypeAlias = str | os.PathLike[str] | Mapping[str, Any] | None
+Overrides: TypeAlias = Mapping[str, Any] | Sequence[str]
+
+_PACKAGE = Path(__file__).parent.parent
+# A wheel holds the configs inside the package, and a checkout beside it.
+SHIPPED = _PACKAGE / "configs" if (_PACKAGE / "configs").is_dir() else _PACKAGE.parent / "configs"
+RANGE_KEYS = {"uniform", "log_uniform", "count"}
+
+# Absolute, so that the saved config means the same from any working directory.
+AbsolutePath = Annotated[str, AfterValidator(lambda path: str(Path(path).expanduser().absolute()))]
+Free = Annotated[dict[str, Any], BeforeValidator(lambda value: {} if value is None else value)]
+
+
+class EnvConfig(Section):
+    name: str | None = None
+    """A gymnax id, a built-in such as LQR, playground/Name, or module:factory."""
+    params: Free = Field(default_factory=dict)
+    """Fields of the env's params, as env.params.NAME."""
+
+
+class DataConfig(Section):
+    path: AbsolutePath | None = None
+    """Logged transitions for dpg-tdc: an .npz file or a Minari dataset's folder."""
+
+
+class StartConfig(Section):
+    path: AbsolutePath | None = None
+    """A run folder whose policy is the first iterate."""
+    run: Annotated[Whole, Field(ge=0)] | None = None
+    """Which of its runs. Auto: the top-ranked."""
+    which: Literal["best", "last"] = "best"
+    """Which iterate."""
+
+
+class CheckpointConfig(Section):
+    every_s: NonNegative = 60.0
+    """Seconds between checkpoints. One is also written at the end, and on SIGINT or SIGTERM."""
+
+
+class DistributedConfig(Section):
+    coordinator: str | None = None
+    """host:port of process 0. Under srun none of these three keys is needed."""
+    processes: Count | None = None
+    """How many processes there are."""
+    process_id: Annotated[Whole, Field(ge=0)] | None = None
+    """Which one this is."""
+
+
+class Config(Settings):
+    env: EnvConfig = EnvConfig()
+    data: DataConfig = DataConfig()
+    start: StartConfig = StartConfig()
+    seed: Seed = 0
+    """The root seed."""
+    seeds: Count = 1
+    """How many independent runs of each configuration."""
+    sweep: Free = Field(default_factory=dict)
+    """Dotted key to a list, or to {uniform | log_uniform: [low, high], count: n}."""
+    samples: Count | None = None
+    """How many points to draw jointly from the sweep's ranges that have no count."""
+    confirm_seeds: Annotated[Whole, Field(ge=0, le=4096)] | None = None
+    """Fresh seeds on which a sweep's winner is run again. Auto: seeds, and at least 3."""
+    tensorboard: bool = False
+    """Also write the metrics for TensorBoard."""
+    checkpoint: CheckpointConfig = CheckpointConfig()
+    distributed: DistributedConfig = DistributedConfig()
+
+    @pydantic.model_validator(mode="before")
+    @classmethod
+    def _offline_defaults(cls, values: Any) -> Any:
+        data = values.get("data")
+        if isinstance(data, Mapping) and data.get("path") is not None:
+            return {"algorithm": "dpg-tdc", "probes": "none", **values}
+        return values
+
+    @pydantic.field_validator("sweep")
+    @classmethod
+    def _dotted_axes(cls, sweep: dict[str, Any]) -> dict[str, Any]:
+        return flatten(sweep, stop_at=RANGE_KEYS - {"count"})
+
+    @pydantic.model_validator(mode="after")
+    def _has_a_source(self) -> Self:
+        logged = self.data.path is not None
+        if self.env.name is None and not logged and not {"env.name", "data.path"} & {*self.sweep}:
+            raise ValueError("env.name: required. Try env.name=Pendulum-v1, or --config pendulum")
+        if self.env.name is None and self.env.params and "env.name" not in self.sweep:
+            raise ValueError("env.params: there is no env.name for them to apply to")
+        if logged and self.algorithm != "dpg-tdc":
+            raise ValueError(f"algorithm: {self.algorithm} is on-policy; data.path needs dpg-tdc")
+        if logged and self.probes != "none":
+            raise ValueError("probes: they need a simulator; data.path needs probes=none")
+        if logged and self.diagnostics.level != "off":
+            raise ValueError("diagnostics.level: diagnostics need a simulator, not data.path")
+        return self
+
+    @property
+    def settings(self) -> Settings:
+        return Settings.model_construct(
+            **{key: getattr(self, key) for key in Settings.model_fields}
+        )
+
+    def as_plain(self) -> dict[str, Any]:
+        """Only dicts, lists and scalars, with the env first."""
+        values = {"env": self.env, **dict(self)}
+        return plain(values | {"distributed": DistributedConfig()})
+
+    def single(self, params: Mapping[str, Any]) -> Self:
+        """One configuration of the sweep."""
+        return self.replace({"sweep": {}, "samples": None, **params})
+
+
+def plain(value: Any, key: str = "") -> Any:
+    if isinstance(value, Mapping | Section):
+        return {
+            name: plain(item, f"{key}.{name}".lstrip(".")) for name, item in dict(value).items()
+        }
+    if isinstance(value, list | tuple | range):
+        return [plain(item, key) for item in value]
+    if hasattr(value, "tolist"):
+        return value.tolist()
+    if isinstance(value, os.PathLike):
+        return os.fspath(value)
+    if value is None or isinstance(value, bool | int | float | str):
+        return value
+    raise InputError(
+        f"{key}: a run folder cannot record a {type(value).__name__}. "
+        "Give a number, a string, or module:attribute for code"
+    )
+
+
+def flatten(tree: Mapping[str, Any], stop_at: set[str] | None = None) -> dict[str, Any]:
+    """Nested mappings as dotted keys. A mapping that has a key of `stop_at` stays whole."""
+    flat: dict[str, Any] = {}
+    for name, value in tree.items():
+        if isinstance(value, Mapping) and value and not (stop_at or set()) & value.keys():
+            inner = {f"{name}.{key}": item for key, item in flatten(value, stop_at).items()}
+        else:
+            inner = {str(name): value}
+        for key in flat.keys() & inner.keys():
+            raise InputError(f"{key}: duplicate key, once dotted and once nested")
+        flat |= inner
+    return flat
+
+
+def shipped_names() -> list[str]:
+    paths = SHIPPED.rglob("*.yaml")
+    return sorted(path.relative_to(SHIPPED).with_suffix("").as_posix() for path in paths)
+
+
+def read_source(source: ConfigSource) -> dict[str, Any]:
+    if source is None or isinstance(source, Mapping):
+        return plain(source or {})
+    path = Path(source).expanduser()
+    if not path.exists() or path.is_dir():
+        name = Path(source).as_posix().removeprefix("configs/").removesuffix(".yaml")
+        if name not in shipped_names():
+            hint = did_you_mean(name, shipped_names())
+            raise InputError(f"--config: {source} is no file and no shipped config. {hint}")
+        path = SHIPPED / f"{name}.yaml"
+    values = read_yaml(path)
+    if not isinstance(values, Mapping | None):
+        raise InputError(f"{path}: a config is a mapping, with lines such as 'gamma: 0.99'")
+    return plain(values or {})
+
+
+def parse_overrides(overrides: Overrides) -> dict[str, Any]:
+    if isinstance(overrides, Mapping):
+        return plain(overrides)
+    parsed = {}
+    for override in overrides:
+        key, equals, text = override.partition("=")
+        if not equals or not key.strip() or not text.strip():
+            raise InputError(f"{override}: an override is key=value, such as actor.lr=3e-4")
+        parsed[key.strip()] = plain(parse_yaml(text, key), key)
+    return parsed
+
+
+def load_config(source: ConfigSource, overrides: Overrides = ()) -> Config:
+    values: dict[str, Any] = {}
+    for key, value in flatten(read_source(source)).items():
+        values = with_key(values, key, value)
+    changes = flatten_each(parse_overrides(overrides))
+    for key, value in changes.items():
+        # A key that is set outright is no longer swept, unless these overrides sweep it too.
+        if isinstance(values.get("sweep"), Mapping) and f"sweep.{key}" not in changes:
+            axes = flatten(values["sweep"])
+            values["sweep"] = {}
+            for axis, points in axes.items():
+                if axis != key and not axis.startswith(f"{key}."):
+                    values["sweep"] = with_key(values["sweep"], axis, points)
+        values = with_key(values, key, value)
+    return Config.parse(values)
+
+
+def flatten_each(overrides: Mapping[str, Any]) -> dict[str, Any]:
+    """Dotted keys, of which the last one given wins."""
+    return {k: v for key, value in overrides.items() for k, v in flatten({key: value}).items()}

@@ -1,0 +1,1 @@
+"""Trees, spaces, transitions and the paper's update rules."""

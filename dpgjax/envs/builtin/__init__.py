@@ -1,0 +1,1 @@
+"""Small tasks, several with exact answers."""

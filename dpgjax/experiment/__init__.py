@@ -1,1 +1,0 @@
-"""Configs, sweeps, run folders, reports and the command line."""

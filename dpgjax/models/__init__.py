@@ -1,0 +1,1 @@
+"""Features, networks, scaling, the policy and the critics."""

@@ -1,0 +1,1 @@
+"""The terminal, pictures and the HTML page."""

@@ -1,0 +1,1 @@
+"""Many runs: their placement, their ranking, and the tuner."""

@@ -1,0 +1,1 @@
+"""Where batches come from: chains with probes, a replay buffer, a log."""

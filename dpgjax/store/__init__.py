@@ -1,0 +1,1 @@
+"""Run folders, checkpoints, saved policies, migrations and log readers."""

@@ -1,0 +1,1 @@
+"""The loop: iterations, validation, the best iterate, divergence and stopping."""
