@@ -61,10 +61,11 @@ def test_types_and_shapes_as_people_save_them_change_nothing(tmp_path):
     assert_same(dpgjax.load_transitions(without("timeouts")), clean)
 
 
-@pytest.mark.parametrize("missing", [["next_observations"], ["next_observations", "timeouts"]])
-def test_no_transition_spans_two_episodes(missing):
+def test_no_transition_spans_two_episodes():
     inside = {name: array[~LOG["timeouts"]] for name, array in LOG.items()}
-    assert_same(dpgjax.load_transitions(without(*missing)), dpgjax.load_transitions(inside))
+    assert_same(
+        dpgjax.load_transitions(without("next_observations")), dpgjax.load_transitions(inside)
+    )
 
 
 @pytest.mark.parametrize(

@@ -17,6 +17,16 @@ from dpgjax.sources.chains import Batch
 WARMUP_ROWS = 8192
 
 
+class Notes(tuple[str, ...]):
+    """What a reader found worth saying. All compare equal, so that they cause no compilation."""
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, Notes)
+
+    def __hash__(self) -> int:
+        return 0
+
+
 @pytree
 class Transitions:
     """Flat rows in the env's units. `next_obs` is the true successor, never a new episode's."""
@@ -27,6 +37,7 @@ class Transitions:
     next_obs: jax.Array
     terminated: jax.Array
     layout: Layout = static()
+    notes: Notes = static(default=Notes())
 
 
 class ActionStatistics(NamedTuple):
