@@ -4,10 +4,13 @@ import contextlib
 import os
 import pkgutil
 import sys
+import traceback
 from collections.abc import Iterator
 from typing import Any
 
 from dpgjax.errors import InputError
+
+_LIBRARIES = {"dpgjax", "jax", "flax", "gymnax", "gymnasium", "numpy", *sys.stdlib_module_names}
 
 
 @contextlib.contextmanager
@@ -18,8 +21,18 @@ def blamed_on(subject: str) -> Iterator[None]:
     except InputError:
         raise
     except Exception as error:
-        first_line = str(error).strip().partition("\n")[0]
-        raise InputError(f"{subject}: {type(error).__name__}: {first_line}") from error
+        raise InputError(f"{subject}: {described(error)}") from error
+
+
+def described(error: BaseException) -> str:
+    """The error in one line, with the last place in the user's own code that it passed through."""
+    first_line = str(error).strip().partition("\n")[0]
+    own = [
+        f" ({frame.f_code.co_filename}, line {line})"
+        for frame, line in traceback.walk_tb(error.__traceback__)
+        if frame.f_globals.get("__name__", "").partition(".")[0] not in _LIBRARIES
+    ]
+    return f"{type(error).__name__}: {first_line}".removesuffix(": ") + "".join(own[-1:])
 
 
 def resolve(reference: Any, key: str) -> Any:

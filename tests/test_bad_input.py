@@ -3,9 +3,11 @@
 import subprocess
 import sys
 
+import numpy as np
 import pytest
 from helpers import finish, start_train
 
+import dpgjax
 from dpgjax.cli.train import main
 from dpgjax.config.experiment import Config, load_config, shipped_names
 from dpgjax.config.grid import configure, expand
@@ -15,6 +17,9 @@ from dpgjax.config.yaml_text import dump_yaml
 THOUSAND = "{uniform: [0.1, 0.9], count: 1000}"
 CASES = [
     (["actor.lrr=1"], "actor.lrr: unknown key. Did you mean actor.lr?"),
+    (["lr=1e-3"], "Did you mean actor.lr or critic.lr?"),
+    (["--seed", "3"], "write seed=3"),
+    (["--actor.lr", "1e-3"], "write actor.lr=1e-3"),
     (["env.name=Pendulum-v2"], "Did you mean Pendulum-v1?"),
     (["env.name=CartPole-v1"], "continuous actions"),
     (["env.name=MNISTBandit-bsuite"], "discrete"),
@@ -112,3 +117,9 @@ def test_a_missing_extra_gives_its_install_command(monkeypatch, tmp_path, capsys
     monkeypatch.setitem(sys.modules, "tensorboardX", None)
     assert main(["env.name=LQR", "tensorboard=true", "--out", str(tmp_path)]) == 2
     assert 'pip install ".[tensorboard]"' in capsys.readouterr().err
+
+
+@pytest.mark.parametrize("gamma", [np.float32(5), np.array([0.5, 5]), np.float32("nan")])
+def test_numpy_numbers_are_checked_like_plain_ones(gamma):
+    with pytest.raises(ValueError, match="gamma"):
+        dpgjax.Settings(gamma=gamma)

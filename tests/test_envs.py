@@ -3,7 +3,9 @@
 import jax
 import jax.numpy as jnp
 import numpy as np
+import plants
 import pytest
+from gymnax.wrappers.purerl import GymnaxWrapper, LogWrapper
 
 import dpgjax
 from dpgjax.envs.gymnax_import import gymnax
@@ -59,3 +61,52 @@ def test_playground_trains_with_probes():
     env, config = dpgjax.from_config("cartpole-swingup", changes | {"eval.test_episodes": 8})
     result = dpgjax.fit(jax.random.key(0), env, config)
     assert result.final_return > 40 > 10 * result.metrics["return"][0]
+
+
+def test_random_stacks_of_wrappers_give_the_transitions_of_their_own_step():
+    for seed in range(10):
+        rng, simulator, gain, scale = np.random.default_rng(seed), plants.Cart(), 0.2, 1
+        for kind in rng.choice(["stale", "converted", "reset", "none", "log", "plain", "flip"], 3):
+            if kind in ("log", "plain"):
+                simulator = (LogWrapper if kind == "log" else GymnaxWrapper)(simulator)
+            elif kind == "flip":
+                simulator, gain = plants.Reversed(simulator), -gain
+            else:
+                simulator, scale = plants.Rescaled(simulator, kind), 2 * scale
+        env, key = dpgjax.make_env(simulator, {"max_steps_in_episode": 3}), jax.random.key(seed)
+        (obs, state), own = env.reset(key), jax.jit(simulator.step)
+        for time, push in enumerate(jnp.array(rng.uniform(-1, 1, (3, 1))), 1):
+            step = env.step(key, state, push)
+            theirs = own(key, state, push, env.params)
+            assert step.obs[0] == pytest.approx(float(obs[0] + scale * gain * push[0]), abs=1e-4)
+            assert step.reward == pytest.approx(float(theirs[2]), abs=1e-5)
+            assert (step.terminated, step.truncated) == (False, time == 3)
+            obs, state = step.obs, step.state
+
+
+@pytest.mark.parametrize(
+    ("simulator", "message"),
+    [
+        (plants.OwnLimit(plants.Cart()), r"plants.py, line \d+.*final_observation.*converted"),
+        (plants.Bypassed(plants.Cart()), r"plants.py, line \d+.*should define step"),
+        (plants.ForOldGymnax(), r"plants.py, line \d+.*Add is_terminated"),
+    ],
+    ids=lambda value: type(value).__name__,
+)
+def test_an_env_that_hides_its_transitions_is_refused_with_the_place_and_fix(simulator, message):
+    with pytest.raises(dpgjax.InputError, match=message):
+        dpgjax.make_env(simulator)
+
+
+@pytest.mark.parametrize(("limit", "terminated"), [(2, False), (1, True)])
+def test_an_end_at_the_time_limit_is_a_truncation_except_in_a_bandit(limit, terminated):
+    env = dpgjax.make_env("plants:FoldsTheLimit", {"max_steps_in_episode": limit})
+    key = jax.random.key(0)
+    step = env.step(key, env.reset(key)[1].replace(time=limit - 1), jnp.zeros(1))
+    assert (step.terminated, step.truncated) == (terminated, True)
+
+
+def test_a_redefined_class_is_the_one_that_is_made(monkeypatch):
+    for cls in (plants.Cart, plants.Unrewarding):
+        monkeypatch.setattr(plants, "Mine", cls, raising=False)
+        assert type(dpgjax.make_env("plants:Mine").simulator) is cls

@@ -11,7 +11,7 @@ from typing import NoReturn
 from dpgjax.api.runner import run
 from dpgjax.config.experiment import Config, plain, shipped_names
 from dpgjax.config.schema import choices, dotted_fields
-from dpgjax.errors import InputError, RunError
+from dpgjax.errors import InputError, RunError, near
 from dpgjax.report.wording import setting
 
 
@@ -32,6 +32,24 @@ def exit_status(command: Callable[[], int]) -> int:
             raise
         print(f"error: {str(error) or 'interrupted'}", file=sys.stderr)
         return 2 if isinstance(error, InputError) else 1
+
+
+def parse_arguments(
+    parser: argparse.ArgumentParser, arguments: Sequence[str] | None
+) -> argparse.Namespace:
+    """Offers the right spelling for a key that was written as a flag."""
+    words = list(sys.argv[1:] if arguments is None else arguments)
+    options, unknown = parser.parse_known_intermixed_args(words)
+    if unknown and unknown[0].startswith("--"):
+        key, equals, value = unknown[0][2:].partition("=")
+        following = [*words[words.index(unknown[0]) + 1 :], "VALUE"][0]
+        known = dotted_fields(Config)
+        key = key if key.startswith(("env.params.", "sweep.")) else near(key, known) or key
+        raise InputError(
+            f"{unknown[0]}: no such option. Settings take no dashes: "
+            f"write {key}={value if equals else following}"
+        )
+    return parser.parse_intermixed_args(words) if unknown else options
 
 
 def key_listing() -> str:
@@ -64,9 +82,9 @@ def main(arguments: Sequence[str] | None = None) -> int:
     parser.add_argument("--config", metavar="FILE_OR_NAME", help="a YAML file or a shipped config")
     parser.add_argument("--out", metavar="DIR", help="the run folder (default: a new one in runs/)")
     parser.add_argument("--resume", action="store_true", help="go on from --out's last checkpoint")
-    options = parser.parse_intermixed_args(arguments)
 
     def train() -> int:
+        options = parse_arguments(parser, arguments)
         summary = run(
             options.config, options.overrides, out=options.out, resume=options.resume, progress=True
         )

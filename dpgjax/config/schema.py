@@ -1,5 +1,6 @@
 """The value types and the base class of the settings, and their error messages."""
 
+import contextlib
 import re
 import reprlib
 from collections.abc import Mapping
@@ -19,10 +20,13 @@ def _not_a_flag(value: Any) -> Any:
 
 
 def _let_arrays_through(value: Any, validate: Any) -> Any:
+    if not hasattr(value, "shape") or isinstance(value, float):
+        return validate(_not_a_flag(value))
     # A tracer has no value to check, and a batch of rates is the caller's to vmap over.
-    if hasattr(value, "shape") and not isinstance(value, float):
-        return value
-    return validate(_not_a_flag(value))
+    with contextlib.suppress(TypeError):
+        for number in value.ravel().tolist():
+            validate(_not_a_flag(number))
+    return value
 
 
 def name_or_code(*names: str) -> AfterValidator:
@@ -131,6 +135,11 @@ def _explain(section: type[Section], problem: Any) -> str:
         while isinstance(value, Mapping) and value:
             name, value = next(iter(value.items()))
             key += f".{name}"
+        last = key.rpartition(".")[2]
+        if same := [name for name in known if name.rpartition(".")[2] == last]:
+            if near(key, known) in same and "." in key:
+                same = [str(near(key, known))]
+            return f"{key}: unknown key. Did you mean {' or '.join(same)}?"
         return f"{key}: unknown key. {did_you_mean(key, known)}"
     if problem["type"] == "model_type":
         inner = [name for name in known if name.startswith(f"{key}.")]

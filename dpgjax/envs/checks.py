@@ -9,15 +9,16 @@ import numpy as np
 
 from dpgjax.core.spaces import Layout
 from dpgjax.core.trees import Tree, named_leaves
-from dpgjax.envs.interface import Env, raw_reset, raw_step
+from dpgjax.envs.interface import Env
 from dpgjax.envs.rollouts import random_rollouts
+from dpgjax.envs.stepping import Simulator, by_a_later_limit, by_step_env, has_own_step, raw_reset
 from dpgjax.errors import InputError
 from dpgjax.plugins import blamed_on
 
 MAX_HORIZON = 10**7
 
 
-def inspect(simulator: Any, params: Tree, name: str) -> Env:
+def inspect(simulator: Simulator, params: Tree, name: str) -> Env:
     """Trace one reset and one step, and wrap the simulator if their shapes and types are sound."""
     subject = f"env.name: {name}"
     if not hasattr(params, "max_steps_in_episode"):
@@ -29,7 +30,8 @@ def inspect(simulator: Any, params: Tree, name: str) -> Env:
     with blamed_on(f"{subject}: reset"):
         obs, state = jax.eval_shape(lambda *args: raw_reset(simulator, *args), key, params)
     with blamed_on(f"{subject}: step"):
-        next_obs, next_state, *scalars = raw_step.eval_shape(simulator, key, state, action, params)
+        rule = by_a_later_limit if has_own_step(simulator) else by_step_env
+        next_obs, next_state, *scalars = rule.eval_shape(simulator, key, state, action, params)
 
     for what, value in zip(("reward", "terminated", "truncated"), scalars, strict=True):
         if not hasattr(value, "shape") or math.prod(value.shape) != 1:
@@ -41,10 +43,10 @@ def inspect(simulator: Any, params: Tree, name: str) -> Env:
     if layout.obs_size == 0:
         raise InputError(f"{subject}: the observation is empty")
     dtypes = tuple(leaf.dtype for leaf in jax.tree.leaves(next_state))
-    return Env(params, simulator, layout, dtypes)
+    return Env(params, simulator, rule, layout, dtypes)
 
 
-def _action_shape(simulator: Any, params: Tree, subject: str) -> tuple[int, ...]:
+def _action_shape(simulator: Simulator, params: Tree, subject: str) -> tuple[int, ...]:
     def lower_bound(params: Tree) -> jax.Array:
         space = simulator.action_space(params)
         if not hasattr(space, "low") or not jnp.issubdtype(space.dtype, jnp.floating):
@@ -90,5 +92,6 @@ def check_values(env: Env) -> None:
     for what, values in (("observation", (steps.obs, steps.next_obs)), ("reward", [steps.reward])):
         if not all(np.isfinite(value[steps.alive]).all() for value in values):
             raise InputError(
-                f"env: a non-finite {what} (NaN or infinity) within 8 random steps of a reset"
+                f"env: it gave a non-finite {what} (NaN or infinity) in a live episode, "
+                "within 8 random steps of a reset"
             )

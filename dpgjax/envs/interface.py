@@ -1,7 +1,6 @@
 """The one small interface that the trainer sees, over any gymnax-style simulator."""
 
 import dataclasses
-import functools
 from collections.abc import Callable
 from typing import Any, NamedTuple, Self
 
@@ -10,6 +9,7 @@ import jax.numpy as jnp
 
 from dpgjax.core.spaces import Box, Layout
 from dpgjax.core.trees import Tree, named_leaves, pytree, static
+from dpgjax.envs.stepping import Simulator, StepRule, raw_reset
 
 
 class Step(NamedTuple):
@@ -30,7 +30,8 @@ class Env:
     """
 
     params: Tree
-    simulator: Any = static()
+    simulator: Simulator = static()
+    rule: StepRule = static()
     layout: Layout = static()
     state_dtypes: tuple[Any, ...] = static()
 
@@ -66,19 +67,24 @@ class Env:
 
     @jax.jit
     def step(self, key: jax.Array, state: Tree, action: jax.Array) -> Step:
-        obs, state, reward, terminated, truncated = raw_step(
+        obs, state, reward, terminated, truncated = self.rule(
             self.simulator,
             key,
             self._with_keys(state),
             action.reshape(self.layout.action),
             self.params,
         )
+        obs, truncated = self.layout.flatten(obs), jnp.asarray(truncated, bool).reshape(())
+        terminated = jnp.asarray(terminated, bool).reshape(())
+        blew_up = terminated & ~jnp.isfinite(obs).all()
+        # Older envs fold the time limit into `terminated`. A bandit's one step is a true end.
+        terminated &= ~truncated | blew_up | (self.horizon == 1)
         return Step(
-            self.layout.flatten(obs),
+            jnp.where(blew_up, 0, obs),  # nothing follows it, but 0 times a NaN is a NaN
             self._typed(state),
             jnp.asarray(reward, float).reshape(()),
-            jnp.asarray(terminated, bool).reshape(()),
-            jnp.asarray(truncated, bool).reshape(()),
+            terminated,
+            truncated,
         )
 
     def _typed(self, state: Tree) -> Tree:
@@ -103,37 +109,3 @@ def _boxes(space: Any) -> dict[str, Any]:
         return jax.tree.map(unpack, node.spaces) if hasattr(node, "spaces") else node
 
     return named_leaves(unpack(space))
-
-
-def _overrides(simulator: Any, method: str) -> bool:
-    """Whether a wrapper or subclass puts logic in `step` or `reset`, which must not be skipped."""
-    owners = [cls for cls in type(simulator).__mro__ if method in vars(cls)]
-    return bool(owners) and owners[0].__module__ != "gymnax.environments.environment"
-
-
-def raw_reset(simulator: Any, key: jax.Array, params: Tree) -> tuple[Tree, Tree]:
-    return (simulator.reset if _overrides(simulator, "reset") else simulator.reset_env)(key, params)
-
-
-@functools.partial(jax.jit, static_argnums=0)
-def raw_step(
-    simulator: Any, key: jax.Array, state: Tree, action: jax.Array, params: Tree
-) -> tuple[Any, ...]:
-    """(true next obs, state, reward, terminated, truncated)."""
-    if _overrides(simulator, "step"):
-        result = simulator.step(key, state, action, params)
-        if len(result) != 6:
-            raise TypeError(
-                f"step returns {len(result)} values, as before gymnax 1.0. Return (obs, state, "
-                "reward, terminated, truncated, info), or define step_env and inherit step"
-            )
-        obs, state, reward, terminated, truncated, info = result
-        return info.get("final_observation", obs), state, reward, terminated, truncated
-    # gymnax's own `step` would compute a reset every time, at several times the cost.
-    result = simulator.step_env(key, state, action, params)
-    if len(result) != 5:
-        raise TypeError(
-            f"step_env returns {len(result)} values. Return (obs, state, reward, terminated, info)"
-        )
-    obs, state, reward, terminated, _ = result
-    return obs, state, reward, terminated, simulator.is_truncated(state, params)

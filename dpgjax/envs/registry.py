@@ -13,6 +13,7 @@ from dpgjax.core.trees import Tree
 from dpgjax.envs.checks import check_horizon, inspect
 from dpgjax.envs.gymnax_import import gymnax
 from dpgjax.envs.interface import Env
+from dpgjax.envs.stepping import has_own_step, rule_for_own_step
 from dpgjax.errors import InputError, did_you_mean
 from dpgjax.plugins import blamed_on, resolve
 
@@ -31,8 +32,21 @@ def make_env(source: Any, params: Tree | Mapping[str, Any] = None) -> Env:
 
     `params` is a dict of fields to change, or a whole params object. Either may hold tracers.
     """
-    name = source if isinstance(source, str) else type(source).__name__
-    simulator, defaults = _named(source) if isinstance(source, str) else _unpack(source, name)
+    return with_params(*find_simulator(source), params)
+
+
+def find_simulator(source: Any) -> tuple[str, Any, Tree]:
+    """(name, simulator, default params). A user's factory is called anew, as it may be edited."""
+    if not isinstance(source, str):
+        return type(source).__name__, *_unpack(source, type(source).__name__)
+    if ":" not in source:
+        return source, *_named(source)
+    factory = resolve(source, "env.name")
+    with blamed_on(f"env.name: {source}()"), jax.ensure_compile_time_eval():
+        return source, *_unpack(factory(), source)
+
+
+def with_params(name: str, simulator: Any, defaults: Tree, params: Tree) -> Env:
     if params is None or isinstance(params, Mapping):
         changes = _converted(defaults, params or {})
         # A built-in env checks its params, and sizes the unset ones to match.
@@ -45,7 +59,13 @@ def make_env(source: Any, params: Tree | Mapping[str, Any] = None) -> Env:
     leaves, structure = jax.tree.flatten(params)
     with blamed_on(f"env.name: {name}: its params should be a pytree of arrays"):
         shapes = tuple(map(jax.typeof, leaves))
-    return dataclasses.replace(_inspected(simulator, name, structure, shapes), params=params)
+    env = dataclasses.replace(_inspected(simulator, name, structure, shapes), params=params)
+    if not has_own_step(simulator):
+        return env
+    is_traced = any(isinstance(leaf, jax.core.Tracer) for leaf in leaves)
+    with blamed_on(f"env.name: {name}: step"), jax.core.eval_context():
+        rule = rule_for_own_step(simulator, defaults if is_traced else params, env.layout.action)
+    return dataclasses.replace(env, rule=rule)
 
 
 @functools.lru_cache(maxsize=256)
@@ -63,10 +83,6 @@ def _named(name: str) -> tuple[Any, Tree]:
             from dpgjax.envs.playground import Playground
 
             return _unpack(Playground(name.removeprefix(PLAYGROUND)), name)
-        if ":" in name:
-            factory = resolve(name, "env.name")
-            with blamed_on(f"env.name: {name}()"):
-                return _unpack(factory(), name)
         if name == "MNISTBandit-bsuite":  # merely making it would download a data set
             raise InputError(f"env.name: {name} has discrete actions. DPG needs continuous ones")
         if name in gymnax.registered_envs:

@@ -120,13 +120,13 @@ def policy_model(policy: Any, hidden: tuple[int, ...], inputs: int, outputs: int
         return Linear(inputs, outputs)
     if policy == "mlp":
         return MLP(hidden, outputs)
-    return _from_factory(policy, inputs, outputs) if isinstance(policy, str) else policy
+    if not isinstance(policy, str):
+        return policy
+    with blamed_on(f"actor.policy: {policy}({inputs}, {outputs})"):
+        return _from_factory(resolve(policy, "actor.policy"), inputs, outputs)
 
 
 @functools.cache  # one object for each factory, so that compiled programs are found again
-def _from_factory(reference: str, inputs: int, outputs: int) -> Model:
-    factory = resolve(reference, "actor.policy")
-    with blamed_on(f"actor.policy: {reference}({inputs}, {outputs})"):
-        with jax.ensure_compile_time_eval():
-            model = factory(inputs, outputs)
-        return as_model(model)
+def _from_factory(factory: Callable[[int, int], Any], inputs: int, outputs: int) -> Model:
+    with jax.ensure_compile_time_eval():
+        return as_model(factory(inputs, outputs))

@@ -14,7 +14,7 @@ from dpgjax.config.settings import Settings
 from dpgjax.core.trees import Tree
 from dpgjax.envs.checks import check_values
 from dpgjax.envs.interface import Env
-from dpgjax.envs.registry import BUILT_IN, make_env
+from dpgjax.envs.registry import BUILT_IN, find_simulator, with_params
 from dpgjax.errors import InputError
 from dpgjax.machine import memory_bytes
 from dpgjax.models.policies import Policy
@@ -55,18 +55,20 @@ def from_config(
     return config_env(config), config.settings
 
 
-def config_env(config: Config) -> Env | None:
-    return None if config.env.name is None else make_env(config.env.name, config.env.params)
+def config_env(config: Config, find: Any = find_simulator) -> Env | None:
+    name = config.env.name
+    return None if name is None else with_params(*find(name), config.env.params)
 
 
 def group_configurations(configs: list[Config]) -> list[Group]:
     """Builds and traces every kind of run, so that bad input stops a sweep before it starts."""
     read_data, read_start = functools.cache(load_transitions), functools.cache(start_policy)
+    find = functools.cache(find_simulator)
     envs: dict[str, Env | None] = {}
     grouped: dict[Any, dict[int, Job]] = defaultdict(dict)
     for index, config in enumerate(configs):
         if repr(config.env) not in envs:
-            envs[repr(config.env)] = config_env(config)
+            envs[repr(config.env)] = config_env(config, find)
         env, origin = envs[repr(config.env)], config.start
         data = None if config.data.path is None else read_data(config.data.path)
         # Compiled programs do not depend on a run's length, so a longer run finds them cached.
