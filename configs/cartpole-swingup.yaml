@@ -1,5 +1,6 @@
 # Needs the playground extra.
 env: {name: playground/CartpoleSwingup}
+algorithm: noidpg-td
 iterations: 150000
 gamma: 0.985
 noise: 0.3

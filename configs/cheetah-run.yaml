@@ -1,5 +1,6 @@
 # Needs the playground extra.
 env: {name: playground/CheetahRun}
+algorithm: noidpg-td
 iterations: 200000
 batch_size: 32
 gamma: 0.99

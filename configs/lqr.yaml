@@ -1,6 +1,7 @@
 # A linear gain for any stable system: set env.params.A, B, Q, R and noise_std.
 # It serves dpg-td, noidpg-td and dpg-tdc alike.
 env: {name: LQR}
+algorithm: noidpg-td
 iterations: 25000
 batch_size: 64
 gamma: 0.99

@@ -1,4 +1,5 @@
 env: {name: Pendulum-v1}
+algorithm: noidpg-td
 iterations: 12000
 batch_size: 64
 gamma: 0.99

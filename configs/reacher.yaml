@@ -1,4 +1,5 @@
 env: {name: Reacher-misc}
+algorithm: noidpg-td
 iterations: 20000
 gamma: 0.94
 actor: {lr: 0.001, decay: 1, decay_after: 4000, saturation_penalty: 0.0005}

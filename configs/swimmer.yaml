@@ -1,4 +1,5 @@
 env: {name: Swimmer-misc}
+algorithm: noidpg-td
 iterations: 10000
 gamma: 0.92
 noise: 0.75

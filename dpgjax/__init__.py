@@ -7,8 +7,15 @@ import importlib
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
+    from dpgjax.agents.protocol import Agent as Agent
+    from dpgjax.api.fit import fit as fit
+    from dpgjax.api.fit import from_config as from_config
     from dpgjax.api.runner import run as run
+    from dpgjax.config.build import Algorithm as Algorithm
     from dpgjax.config.settings import Settings as Settings
+    from dpgjax.core.transitions import Batch as Batch
+    from dpgjax.core.trees import pytree as pytree
+    from dpgjax.core.trees import static as static
     from dpgjax.core.updates import actor_direction as actor_direction
     from dpgjax.core.updates import actor_jacobian as actor_jacobian
     from dpgjax.core.updates import td_direction as td_direction
@@ -16,22 +23,27 @@ if TYPE_CHECKING:
     from dpgjax.envs.registry import make_env as make_env
     from dpgjax.errors import InputError as InputError
     from dpgjax.machine import tune_cpu as tune_cpu
+    from dpgjax.models.networks import MLP as MLP
     from dpgjax.models.networks import Network as Network
-    from dpgjax.search.plan import from_config as from_config
+    from dpgjax.models.policies import Policy as Policy
     from dpgjax.store.logs import load_transitions as load_transitions
     from dpgjax.store.policies import load_policy as load_policy
-    from dpgjax.training.loop import fit as fit
-    from dpgjax.training.trainer import Algorithm as Algorithm
 
 _HOMES = {
-    "Algorithm": "training.trainer",
+    "Agent": "agents.protocol",
+    "Batch": "core.transitions",
+    "MLP": "models.networks",
+    "Policy": "models.policies",
+    "pytree": "core.trees",
+    "static": "core.trees",
+    "Algorithm": "config.build",
     "InputError": "errors",
     "Network": "models.networks",
-    "Settings": "core.trees",  # which makes it a pytree
+    "Settings": "config.pytrees",  # which makes it a pytree
     "actor_direction": "core.updates",
     "actor_jacobian": "core.updates",
-    "fit": "training.loop",
-    "from_config": "search.plan",
+    "fit": "api.fit",
+    "from_config": "api.fit",
     "load_policy": "store.policies",
     "load_transitions": "store.logs",
     "make_env": "envs.registry",

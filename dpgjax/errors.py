@@ -4,6 +4,7 @@ import difflib
 import importlib
 from collections.abc import Collection, Iterable
 from types import ModuleType
+from typing import Any
 
 
 class InputError(ValueError):
@@ -12,6 +13,16 @@ class InputError(ValueError):
 
 class RunError(RuntimeError):
     """A run could not go on, for a reason that the message gives. The command line exits 1."""
+
+
+class Interrupted(RunError):
+    """A signal stopped the run."""
+
+
+class EnvError(RunError):
+    """A host env failed. `run` is the state just before, if the failure came mid-call."""
+
+    run: Any = None
 
 
 def near(word: str, known: Iterable[str]) -> str | None:

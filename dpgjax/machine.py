@@ -1,19 +1,18 @@
-"""The process around a run: CPU devices, compiler flags and cache, other hosts, and memory."""
+"""The process around a run: CPU devices, compiler flags and cache, and memory."""
 
 import contextlib
 import os
-from collections.abc import Callable
+import re
+import warnings
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
 import jax
-import numpy as np
+import loky
 import psutil
-from jax.experimental import multihost_utils
 
-from dpgjax.config.experiment import DistributedConfig
-from dpgjax.errors import InputError, RunError
-
+CGROUPS, OWN_CGROUPS = Path("/sys/fs/cgroup"), Path("/proc/self/cgroup")
 CACHE_BYTES = 2**30
 CPU_FLAGS = {
     "xla_cpu_prefer_vector_width": "512",
@@ -21,6 +20,11 @@ CPU_FLAGS = {
     # task for each operation. Above it, XLA's matrix kernels and threads are the faster way.
     "xla_backend_extra_options": "xla_cpu_small_while_loop_byte_threshold=1500000",
 }
+
+
+def cores() -> int:
+    """Those that this process may use, within its affinity and its container's quota."""
+    return loky.cpu_count()
 
 
 def tune_cpu() -> None:
@@ -33,9 +37,8 @@ def tune_cpu() -> None:
     added = [f"--{name}={value}" for name, value in CPU_FLAGS.items() if name not in flags]
     os.environ["XLA_FLAGS"] = " ".join([flags, *added]).strip()
     if jax.config.jax_num_cpu_devices < 0 and "host_platform_device_count" not in flags:  # type: ignore[attr-defined]
-        cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
         with contextlib.suppress(RuntimeError):  # JAX has started
-            jax.config.update("jax_num_cpu_devices", cores)
+            jax.config.update("jax_num_cpu_devices", cores())
 
 
 def compiler_options(level: int, is_hot: bool) -> dict[str, Any]:
@@ -58,53 +61,26 @@ def use_compilation_cache() -> None:
     jax.config.update("jax_persistent_cache_min_compile_time_secs", 0)
 
 
-def join_hosts(config: DistributedConfig) -> None:
-    """Must come before the first import of gymnax, which starts JAX."""
-    given = [value is not None for value in dict(config).values()]
-    if any(given) and not all(given):
-        raise InputError("distributed: give all of coordinator, processes and process_id")
-    if jax.distributed.is_initialized():
-        return
-    if config.coordinator is not None:
-        if not config.coordinator.rpartition(":")[2].isdigit():
-            raise InputError(f"distributed.coordinator: {config.coordinator!r} should be host:port")
-        if config.process_id >= config.processes:  # type: ignore[operator]
-            raise InputError("distributed.process_id: it should be below distributed.processes")
-        is_local = config.coordinator.startswith(("127.", "localhost:"))
-        jax.distributed.initialize(
-            config.coordinator,
-            config.processes,
-            config.process_id,
-            cluster_detection_method="deactivate",
-            # By default the coordinator listens on every interface.
-            coordinator_bind_address=config.coordinator if is_local else None,
+@contextlib.contextmanager
+def mending_the_cache() -> Iterator[None]:
+    """JAX warns of a cache entry that it cannot read, and never replaces it. So remove it."""
+    show = warnings.showwarning
+
+    def handle(message: Warning | str, *arguments: Any, **options: Any) -> None:
+        found = re.match(
+            r"Error (read|writ)ing persistent compilation cache entry for '(\w+)'", str(message)
         )
-    elif int(os.environ.get("SLURM_STEP_NUM_TASKS", 1)) > 1:
-        jax.distributed.initialize()
+        if found is None:
+            return show(message, *arguments, **options)
+        # A failed write, as on a full disk, may leave a cut entry too.
+        for path in Path(jax.config.jax_compilation_cache_dir).glob(f"{found[2]}-*"):  # type: ignore[attr-defined]
+            with contextlib.suppress(OSError):
+                path.unlink()
 
-
-def is_leader() -> bool:
-    return jax.process_index() == 0
-
-
-def highest(*values: int) -> list[int]:
-    """Each value's maximum over the hosts, so that all of them take the same decision."""
-    if jax.process_count() == 1:
-        return list(values)
-    return multihost_utils.process_allgather(np.array(values, np.int32)).max(axis=0).tolist()
-
-
-def on_leader(action: Callable[[], Any]) -> None:
-    """Process 0 does `action`. If that fails, every process fails, and none is left waiting."""
-    failure = None
-    try:
-        if is_leader():
-            action()
-    except (InputError, RunError) as error:
-        failure = error
-    (kind,) = highest(0 if failure is None else 2 if isinstance(failure, InputError) else 1)
-    if kind:
-        raise failure or (InputError if kind == 2 else RunError)("process 0 failed: see its output")
+    with warnings.catch_warnings():
+        warnings.filterwarnings("always", "Error .* persistent compilation cache")
+        warnings.showwarning = handle
+        yield
 
 
 def memory_bytes() -> int:
@@ -117,8 +93,23 @@ def memory_bytes() -> int:
 
 def host_memory_bytes() -> int:
     limits, process = [psutil.virtual_memory().available], psutil.Process()
-    with contextlib.suppress(OSError, ValueError):  # no container limit
-        limits.append(int(Path("/sys/fs/cgroup/memory.max").read_text()))
+    limits += [max(limit - process.memory_info().rss, limit // 8) for limit in _cgroup_limits()]
     if hasattr(process, "rlimit") and (cap := process.rlimit(psutil.RLIMIT_AS)[0]) > 0:
         limits.append(max(cap - process.memory_info().vms, cap // 8))
     return min(limits)
+
+
+def _cgroup_limits() -> Iterator[int]:
+    """The memory limits of this process's control groups and of their parents, in v1 and v2."""
+    lines = OWN_CGROUPS.read_text().splitlines() if OWN_CGROUPS.exists() else []
+    for _, controllers, name in (line.split(":", 2) for line in lines):
+        root, file = (
+            (CGROUPS / "memory", "memory.limit_in_bytes")
+            if controllers
+            else (CGROUPS, "memory.max")
+        )
+        if not controllers or "memory" in controllers.split(","):
+            group = Path(name.lstrip("/"))
+            for folder in (group, *group.parents):
+                with contextlib.suppress(OSError, ValueError):  # it sets no limit
+                    yield int((root / folder / file).read_text())

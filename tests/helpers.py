@@ -4,6 +4,7 @@ import json
 import os
 import subprocess
 import sys
+from pathlib import Path
 
 import jax
 import numpy as np
@@ -11,6 +12,7 @@ import scipy.linalg
 
 import dpgjax
 
+FIXTURES = Path(__file__).parent / "fixtures"
 # A run that takes milliseconds. Tests share it, so that they share its compilation.
 SMALL = {
     "env.name": "LQR",
@@ -25,8 +27,20 @@ SMALL = {
 }
 
 
+REPLAY = {
+    "env.name": "LQR",
+    "algorithm": "replay-dpg",
+    "iterations": 200,
+    "batch_size": 16,
+    "actor.hidden": [8],
+    "critic.hidden": [8],
+    "replay": {"capacity": 2000, "random_steps": 200},
+    "eval": {"every": 50, "episodes": 4, "test_episodes": 4},
+}
+
+
 def settings(changes):
-    return dpgjax.Settings().replace(changes)
+    return dpgjax.Settings(algorithm="noidpg-td").replace(changes)
 
 
 def arguments(overrides):

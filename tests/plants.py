@@ -80,7 +80,7 @@ class FoldsTheLimit(Cart):
 
 class Unrewarding(Cart):
     def outcome(self, key, obs, state, reward, params):
-        return obs, state, 0.0, False, {}
+        return obs, state, params.bonus, False, {}
 
 
 class ForOldGymnax(Cart):

@@ -9,6 +9,7 @@ from gymnax.wrappers.purerl import GymnaxWrapper, LogWrapper
 
 import dpgjax
 from dpgjax.envs.gymnax_import import gymnax
+from dpgjax.envs.rollouts import play
 
 CONTINUOUS = [
     "Pendulum-v1", "MountainCarContinuous-v0", "Reacher-misc", "Swimmer-misc", "PointRobot-misc",
@@ -110,3 +111,11 @@ def test_a_redefined_class_is_the_one_that_is_made(monkeypatch):
     for cls in (plants.Cart, plants.Unrewarding):
         monkeypatch.setattr(plants, "Mine", cls, raising=False)
         assert type(dpgjax.make_env("plants:Mine").simulator) is cls
+
+
+def test_a_million_small_rewards_add_up():
+    env = dpgjax.make_env("plants:Unrewarding", {"max_steps_in_episode": 10**6, "bonus": 0.1})
+    episodes = jax.jit(lambda keys: play(env, lambda obs: jnp.zeros(1), keys))(
+        jax.random.key(0)[None]
+    )
+    assert episodes.returns[0] == pytest.approx(100_000, rel=1e-6)

@@ -9,10 +9,10 @@ import networks
 import numpy as np
 import own_scan
 import pytest
-from helpers import SMALL, fits, settings, steps
+from helpers import REPLAY, SMALL, fits, settings, steps
 
 import dpgjax
-from dpgjax.training.schedule import validation_count, validation_points
+from dpgjax.training.schedule import validation_points
 
 
 def small(changes=None):
@@ -57,7 +57,7 @@ def test_a_run_that_blows_up_is_flagged_and_keeps_a_finite_policy():
 
 def test_evaluation_uses_the_overridden_env_params():
     env = dpgjax.make_env("custom_envs:NestedObservation", {"bonus": 100, "ends_at": 4})
-    (result,) = fits(env, settings({"iterations": 2000, "actor.policy": "mlp"}), [0])
+    (result,) = fits(env, settings({"iterations": 2000}), [0])
     assert result.best_return == pytest.approx(400, abs=0.5)
     obs = {"image": np.zeros((3, 2)), "inner": {"age": 0.0}}
     assert result.policy(obs)[0] == pytest.approx(4, abs=0.3)
@@ -67,22 +67,33 @@ def test_a_run_ends_on_its_budget_with_a_validation():
     rng = np.random.default_rng(0)
     for iterations in [1, 50, 10**9, *rng.integers(1, 10**5, 50).tolist()]:
         for every in (None, iterations // 7 + 1):
-            points = validation_points(iterations, every)
+            points = list(validation_points(iterations, every or 50, every is None))
             assert points[-1] == iterations and (np.diff(points) > 0).all()
-            assert len(points) == validation_count(iterations, every) < 120
+            assert len(points) < 120
 
 
 def test_env_steps_count_probes_and_both_samplers_past_2_to_the_31():
     algorithm = dpgjax.Algorithm(*small({"algorithm": "dpg-td", "actor.states": "discounted"}))
-    assert algorithm.env_steps(10**9) == 10**9 * 16 * (1 + 2 + 1) + 64 * 64
+    assert algorithm.env_steps(10**9) == 10**9 * 16 * (1 + 2 + 1) + 64 * 128
 
 
-def test_memory_does_not_grow_with_the_run():
-    def size(iterations):
-        shapes = jax.eval_shape(dpgjax.fit, jax.random.key(0), *small({"iterations": iterations}))
-        return sum(leaf.size for leaf in jax.tree.leaves(shapes))
+@pytest.mark.parametrize("changes", [SMALL, REPLAY], ids=["chains", "replay"])
+def test_compiled_memory_is_the_state_and_a_constant_whatever_the_runs_length(changes):
+    def temporary_bytes(more):
+        env, config = dpgjax.from_config(changes, more)
+        program = jax.jit(lambda key: dpgjax.fit(key, env, config).best_return)
+        return program.lower(jax.random.key(0)).compile().memory_analysis().temp_size_in_bytes
 
-    assert size(10**9) - size(200) < 300
+    short = temporary_bytes({"iterations": 2000})
+    assert temporary_bytes({"iterations": 10**8}) < short + 10_000
+    if changes is REPLAY:
+        row = 4 * (2 + 1 + 1 + 2) + 2
+        assert (
+            0.9
+            < (temporary_bytes({"iterations": 2000, "replay.capacity": 10**6}) - short)
+            / (10**6 * row)
+            < 1.2
+        )
 
 
 @pytest.mark.parametrize("config", ["pendulum", "reacher", "paper/dpg-tdc", "degris"])
@@ -97,7 +108,7 @@ def test_training_lowers_for_accelerators_with_no_host_callback(config):
 
 def test_nested_loop_moves_the_actor_every_k_iterations():
     _, _, (states, _) = steps(dpgjax.Algorithm(*small({"actor.every": 4})), 12)
-    moved = np.diff(states.learner.policy.theta, axis=0).any(axis=(1, 2))
+    moved = np.diff(states.agent.policy.theta, axis=0).any(axis=(1, 2))
     assert np.flatnonzero(moved).tolist() == [2, 6, 10]
 
 
@@ -105,8 +116,8 @@ def test_natural_step_is_the_decayed_rate_times_w():
     changes = {"actor.natural": True, "actor.decay": 0.5, "actor.decay_after": 2}
     _, _, (states, _) = steps(dpgjax.Algorithm(*small(changes)), 12)
     rates = 0.02 * (1 + np.arange(1, 12) / 2) ** -0.5
-    expected = rates[:, None, None] * states.learner.w.advantage[:-1]
-    np.testing.assert_allclose(np.diff(states.learner.policy.theta, axis=0), expected, atol=1e-8)
+    expected = rates[:, None, None] * states.agent.w.advantage[:-1]
+    np.testing.assert_allclose(np.diff(states.agent.policy.theta, axis=0), expected, atol=1e-8)
 
 
 @pytest.mark.parametrize("name", networks.ACTORS)

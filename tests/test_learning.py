@@ -5,6 +5,9 @@ import pytest
 from helpers import excess_cost, fits, gymnasium_return, random_system, settings
 
 import dpgjax
+from dpgjax.core.spaces import Box
+from dpgjax.core.transitions import Transition
+from dpgjax.models.scaling import Measurement
 
 
 @pytest.mark.parametrize("algorithm", ["dpg-td", "noidpg-td", "dpg-tdc"])
@@ -35,19 +38,23 @@ def test_the_papers_noise_free_algorithm_learns_where_q_is_linear():
 )
 def test_policies_reach_their_targets_and_do_as_well_in_gymnasium(name, target, twin):
     results = fits(*dpgjax.from_config(name), range(2))
-    assert all(result.best_return > target for result in results)
+    assert all(
+        min(result.best_return, result.final_return + 0.02 * abs(target)) > target
+        for result in results
+    )
     assert gymnasium_return(twin, results[0].policy, 128) > target - 0.05 * abs(target)
 
 
 @pytest.mark.parametrize(("name", "target"), [("reacher", 59), ("swimmer", 410), ("degris", 4400)])
 def test_shipped_configs_reach_their_targets(name, target):
-    assert all(run.best_return > target for run in fits(*dpgjax.from_config(name), range(2)))
+    for run in fits(*dpgjax.from_config(name), range(2)):
+        assert run.best_return > target and run.final_return > 0.95 * target
 
 
 def test_defaults_learn_an_env_in_awkward_units():
     """A tank that is at its set point from the first step on would score 30,000."""
     env = dpgjax.make_env("heater:Heater")
-    assert all(run.best_return > 29_000 for run in fits(env, settings({}), range(2)))
+    assert all(run.final_return > 29_000 for run in fits(env, settings({}), range(2)))
 
 
 @pytest.mark.parametrize(
@@ -67,3 +74,43 @@ def test_linear_policies_learn_at_their_default_steps(changes):
     config = settings({"actor.policy": "linear"} | changes)
     for result in fits(dpgjax.make_env("heater:Heater"), config, range(2)):
         assert result.final_return > 28_000
+
+
+def cart_returns(changes, name="Cart", **params):
+    env, config = (
+        dpgjax.make_env(f"plants:{name}", params),
+        settings({"iterations": 3000} | changes),
+    )
+    return lambda **more: np.array(
+        [run.final_return for run in fits(env.with_params(**more), config, range(3))]
+    )
+
+
+@pytest.mark.parametrize("algorithm", ["noidpg-td", "replay-dpg"])
+def test_a_sensor_that_first_moves_late_is_learned_in_any_units(algorithm):
+    returns = cart_returns({"algorithm": algorithm}, moves_at=80, max_steps_in_episode=200)
+    plain = returns(unit=1.0)
+    assert plain.min() > -2.5  # ignoring the target costs 40
+    for unit in (1e-4, 1e4):
+        assert abs(returns(unit=unit).mean() - plain.mean()) <= max(np.ptp(plain), 0.05)
+
+
+def test_a_sensor_that_moves_only_after_the_warm_up_is_learned_too():
+    returns = cart_returns({"warmup.steps": 8}, moves_at=80, max_steps_in_episode=200)
+    assert returns(unit=1e4).min() > -3
+
+
+def test_an_input_that_is_mostly_zero_is_not_blown_up():
+    obs = np.float32(np.arange(4000) % 1000 == 0)[:, None]
+    rows = Transition(obs, obs, obs[:, 0], obs, *np.zeros((2, 4000), bool))
+    scales = Measurement(0.9, True, True, True, True, True)(rows, Box.of(-np.inf, np.inf, (1,)))
+    assert scales.scaler(obs).max() < 2.1
+
+
+def test_a_nan_at_a_terminal_state_harms_nothing():
+    assert cart_returns({}, "Brittle")().min() > -2
+
+
+def test_a_time_limit_folded_into_done_changes_no_result():
+    folded, plain = (cart_returns({}, name, bonus=100.0)() for name in ("FoldsTheLimit", "Cart"))
+    np.testing.assert_allclose(folded, plain, rtol=1e-5)

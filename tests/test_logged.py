@@ -92,7 +92,18 @@ def test_with_no_env_there_is_no_return_and_the_policy_stays_by_the_data(tmp_pat
     log = {"observations": obs, "actions": actions, "terminals": np.ones(5000)}
     np.savez(tmp_path / "log.npz", **log, rewards=actions - 3 * obs)  # more is always better
     folder = tmp_path / "run"
-    assert main([f"data.path={tmp_path / 'log.npz'}", "iterations=5000", "--out", str(folder)]) == 0
+    assert (
+        main(
+            [
+                f"data.path={tmp_path / 'log.npz'}",
+                "iterations=5000",
+                "algorithm=dpg-tdc",
+                "--out",
+                str(folder),
+            ]
+        )
+        == 0
+    )
     (run,) = summary_of(folder)["runs"]
     assert (run["status"], run["return"], run["env_steps"]) == ("ok", None, 0)
     inner = obs[np.abs(obs[:, 0]) < 0.8]
@@ -116,5 +127,33 @@ def test_a_minari_log_of_random_actions_teaches_pendulum(tmp_path, monkeypatch):
         names = ("observations", "actions", "rewards", "terminations", "truncations")
         episodes.append(EpisodeBuffer(**dict(zip(names, map(np.array, columns), strict=True))))
     minari.create_dataset_from_buffers("random-v0", episodes, env=env)
-    dpgjax.run("offline-pendulum", {"data.path": tmp_path / "random-v0"}, out=tmp_path / "run")
+    dpgjax.run("offline-pendulum", {"data.path": "random-v0"}, out=tmp_path / "run")
     assert gymnasium_return("Pendulum-v1", dpgjax.load_policy(tmp_path / "run"), 64) > -200
+
+
+@pytest.fixture
+def chase_log(tmp_path):
+    """Of plants:Named, with the position first, whereas the env's entries sort the goal first."""
+    rng = np.random.default_rng(0)
+    obs, push = rng.uniform(-1.5, 1.5, (20_000, 2)), rng.uniform(-1, 1, (20_000, 1))
+    after = obs + push * [0.2, 0]
+    log = {"obs": obs, "action": push, "reward": -(np.diff(after) ** 2), "next_obs": after}
+    np.savez(tmp_path / "log.npz", **log, terminals=np.zeros(20_000))
+    return {"data.path": tmp_path / "log.npz", "env.name": "plants:Named", "iterations": 3000}
+
+
+def test_a_plain_log_needs_its_order_for_an_env_with_named_entries(chase_log, tmp_path):
+    with pytest.raises(dpgjax.InputError, match=r"data\.order"):
+        dpgjax.run(chase_log, out=tmp_path / "run")
+    (run,) = dpgjax.run(chase_log, ["data.order=[position,goal]"], out=tmp_path / "run")["runs"]
+    assert run["return"] > -3
+
+
+@pytest.mark.parametrize("picks", [False, True])
+def test_the_simulator_picks_no_iterate_unless_asked_and_from_config_keeps_the_log(
+    chase_log, picks
+):
+    changes = {"data.order": ["goal", "position"], "eval.picks_on_logs": picks, "batch_size": 16}
+    (result,) = fits(*dpgjax.from_config(chase_log, changes), [0])
+    assert (result.best_iteration == 3000) != picks  # in the wrong order, training only harms
+    assert result.state.source is None

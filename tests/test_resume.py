@@ -1,17 +1,22 @@
 """A resumed run is the unbroken run, bit for bit, whatever broke it."""
 
+import contextlib
 import errno
 import os
 import shutil
 import signal
+import sys
 import time
 from pathlib import Path
 
+import jax
 import numpy as np
+import orbax.checkpoint
 import pytest
-from helpers import SMALL, arguments, finish, start_train, summary_of
+from helpers import FIXTURES, REPLAY, SMALL, arguments, finish, start_train, summary_of
 
 import dpgjax
+from dpgjax.cli import commands
 from dpgjax.cli.train import main
 from dpgjax.errors import RunError
 from dpgjax.store import checkpoints
@@ -27,7 +32,6 @@ JOB = SMALL | {
 }
 UNHURRIED = {"checkpoint.every_s": 60}
 KILLS = int(os.environ.get("DPGJAX_TEST_KILLS", 3))
-FIXTURE = Path(__file__).parent / "fixtures" / "format-1"
 
 
 def results(folder):
@@ -51,12 +55,12 @@ def halfway(tmp_path):
     return tmp_path
 
 
-def start_and_await_a_checkpoint(folder):
+def start_and_await_a_checkpoint(folder, job=JOB):
     def saved():
         return {path for path in folder.glob("checkpoints/*/*") if path.name.isdigit()}
 
     before = saved()
-    process = start_train(*arguments(JOB), "--out", folder, "--resume")
+    process = start_train(*arguments(job), "--out", folder, "--resume")
     while not saved() - before and process.poll() is None:
         time.sleep(0.01)
     return process
@@ -98,19 +102,16 @@ def test_a_damaged_newest_checkpoint_loses_nothing(unbroken, halfway):
     for path in filter(Path.is_file, newest.rglob("*")):
         path.write_bytes(path.read_bytes()[: path.stat().st_size // 2])
     assert resume(halfway) == unbroken
+    assert len(list(halfway.glob("checkpoints/damaged/*"))) == 1
 
 
 def test_a_full_disk_loses_nothing(unbroken, halfway, monkeypatch):
-    class FullDisk:
-        restore = checkpoints._checkpointer().restore
-
-        def save(self, path, _):
-            path.mkdir()
-            raise OSError(errno.ENOSPC, "No space left on device")
+    def full_disk(*_, **__):
+        raise OSError(errno.ENOSPC, "No space left on device")
 
     before = results(halfway)
     with monkeypatch.context() as patch:
-        patch.setattr(checkpoints, "_checkpointer", FullDisk)
+        patch.setattr(orbax.checkpoint.PyTreeCheckpointHandler, "async_save", full_disk)
         with pytest.raises(RunError, match="No space left"):
             resume(halfway)
     assert results(halfway) == before
@@ -130,12 +131,96 @@ def test_a_changed_config_is_refused_by_name(halfway, capsys):
     assert "actor.lr (0.001 then, 0.5 now); gamma (0.9 then, 0.5 now)" in capsys.readouterr().err
 
 
-def test_a_format_1_folder_opens_and_resumes(tmp_path):
-    folder = shutil.copytree(FIXTURE, tmp_path / "run")
-    recorded = np.loadtxt(FIXTURE / "actions.txt")
-    np.testing.assert_allclose(dpgjax.load_policy(folder)(np.eye(2))[:, 0], recorded, rtol=1e-5)
-    before, rows = summary_of(folder), (folder / "metrics.csv").read_text().splitlines()
-    after = dpgjax.run(None, {"iterations": 1000}, out=folder, resume=True)
-    assert set(rows) < set((folder / "metrics.csv").read_text().splitlines())
-    for old, new in zip(before["runs"], after["runs"], strict=True):
-        assert new["final_return"] > old["final_return"]
+def files_in(folder):
+    return {path: path.read_bytes() for path in folder.rglob("*") if path.is_file()}
+
+
+@pytest.mark.parametrize(
+    "error", [OSError(errno.ESTALE, "Stale file handle"), ValueError("UNAVAILABLE")]
+)
+def test_a_passing_read_error_stops_the_run_and_costs_no_checkpoint(
+    unbroken, halfway, error, monkeypatch
+):
+    def fail(_):
+        raise error
+
+    before = files_in(halfway / "checkpoints")
+    with monkeypatch.context() as patch:
+        patch.setattr(checkpoints, "_restore", fail)
+        with pytest.raises(RunError, match="Nothing was changed"):
+            resume(halfway)
+    assert files_in(halfway / "checkpoints") == before
+    assert resume(halfway) == unbroken
+
+
+def test_an_interrupted_extension_leaves_files_that_agree_and_a_length_to_choose(halfway):
+    before = results(halfway)
+    process = start_and_await_a_checkpoint(halfway, JOB | {"iterations": 5_000_000})
+    process.send_signal(signal.SIGINT)
+    assert finish(process)[0] == 1 and results(halfway) == before
+    with pytest.raises(dpgjax.InputError, match="has reached"):
+        dpgjax.run(None, {"iterations": 1000}, out=halfway, resume=True)
+    assert (
+        dpgjax.run(None, UNHURRIED | {"iterations": 2000}, out=halfway, resume=True)["runs"][0][
+            "iterations"
+        ]
+        == 2000
+    )
+
+
+@pytest.mark.parametrize(
+    ("old", "new", "message"),
+    [
+        ("gain: float = 0.2", "gain: float = 0.3", r"env.params.gain \(0.2 then, 0.3 now\)"),
+        ("params.bonus - (", "params.bonus - 2 * (", "its source code"),
+        ("# of the last sensor", "# another comment", None),
+    ],
+    ids=["default", "code", "comment"],
+)
+def test_a_resume_names_what_changed_in_the_env(old, new, message, tmp_path, monkeypatch):
+    text = (Path(__file__).parent / "plants.py").read_text()
+    monkeypatch.syspath_prepend(tmp_path)
+    monkeypatch.setattr(sys, "dont_write_bytecode", True)
+
+    def train(source, iterations):
+        (tmp_path / "edited.py").write_text(source)
+        sys.modules.pop("edited", None)
+        changes = {"env.name": "edited:Cart", "iterations": iterations}
+        dpgjax.run(SMALL, changes, out=tmp_path / "run", resume=True)
+
+    train(text, 50)
+    with pytest.raises(dpgjax.InputError, match=message) if message else contextlib.nullcontext():
+        train(text.replace(old, new), 100)
+
+
+def test_a_project_that_moved_with_its_log_goes_on(tmp_path):
+    (tmp_path / "old" / "data").mkdir(parents=True)
+    log = shutil.copy(FIXTURES / "format-1-kinds" / "log.npz", tmp_path / "old" / "data")
+    dpgjax.run(
+        {"data.path": log, "algorithm": "dpg-tdc", "iterations": 50}, out=tmp_path / "old" / "run"
+    )
+    moved = (tmp_path / "old").rename(tmp_path / "new")
+    assert (
+        dpgjax.run(None, {"iterations": 100}, out=moved / "run", resume=True)["runs"][0][
+            "iterations"
+        ]
+        == 100
+    )
+
+
+@pytest.mark.parametrize("algorithm", ["replay-dpg", "own_agent:Plain"])
+def test_a_sweep_with_a_buffer_is_killed_resumed_and_exported(algorithm, tmp_path):
+    rates = {"sweep.agent.lr" if ":" in algorithm else "sweep.actor.lr": [1e-4, 1e-3]}
+    job = REPLAY | rates | {"algorithm": algorithm, "iterations": 1000, "confirm_seeds": 0}
+    assert dpgjax.run(job, out=tmp_path / "whole")["compilations"] == 1
+    process = start_and_await_a_checkpoint(tmp_path / "cut", job | {"checkpoint.every_s": 0})
+    process.kill()
+    assert finish(process)[0] == -signal.SIGKILL
+    dpgjax.run(job, out=tmp_path / "cut", resume=True)
+    assert results(tmp_path / "cut") == results(tmp_path / "whole")
+    assert commands.main(["export", str(tmp_path / "cut"), "--format", "jax"]) == 0
+    artifact = jax.export.deserialize(bytearray((tmp_path / "cut" / "policy.jax").read_bytes()))
+    obs = np.eye(2, dtype=np.float32)
+    np.testing.assert_allclose(
+        artifact.call(obs), dpgjax.load_policy(tmp_path / "whole")(obs), atol=1e-6
+    )

@@ -76,9 +76,9 @@ def test_noise_is_independent_and_scaled_to_asymmetric_bounds():
 
 def test_mirrored_probes_share_the_envs_noise():
     _, batch = batches("LQR", {"noise_std": 1.0}, {}, 5)
-    np.testing.assert_array_equal(batch.offsets[:, 0], -batch.offsets[:, 1])
+    np.testing.assert_allclose(batch.action[:, 0], -batch.action[:, 1], atol=1e-20)
     gap = batch.next_states.obs[:, 0] - batch.next_states.obs[:, 1]
-    np.testing.assert_allclose(gap, 2 * batch.offsets[:, 0] @ [[0.0, 1.0]], atol=1e-5)
+    np.testing.assert_allclose(gap, 2 * batch.action[:, 0] @ [[0.0, 1.0]], atol=1e-5)
 
 
 @pytest.mark.parametrize(

@@ -90,3 +90,43 @@ def test_onnx_matches_for_every_policy_and_feature_kind(name, model, kind, tmp_p
     actions = onnx_actions(tmp_path / "policy.onnx", obs if isinstance(obs, dict) else {"obs": obs})
     np.testing.assert_allclose(actions, policy(obs), rtol=0, atol=1e-5)
     assert actions.std() > 0.01
+
+
+def test_a_policy_can_be_given_to_jit(folder):
+    policy = dpgjax.load_policy(folder)
+    np.testing.assert_allclose(jax.jit(policy)(np.eye(2)), policy(np.eye(2)), rtol=1e-6)
+
+
+@pytest.mark.parametrize(("command", "name"), [("rollout", "a.gif"), ("export", "a.txt")])
+def test_no_file_is_written_under_another_formats_name(command, name, folder, tmp_path):
+    assert main([command, str(folder), "--out", str(tmp_path / name)]) == 2
+    assert not (tmp_path / name).exists()
+
+
+def test_a_saved_policy_keeps_to_new_bounds_and_a_start_can_follow_a_start(tmp_path, capsys):
+    dpgjax.run(
+        {"env.name": "plants:Cart", "algorithm": "noidpg-td", "iterations": 1000, "seeds": 2},
+        out=tmp_path / "a",
+    )
+    assert main(["evaluate", str(tmp_path / "a"), "env.params.limit=0.01"]) == 0
+    assert json.loads(capsys.readouterr().out)["return"] < -20  # at full force it is about -1
+    far = np.array([[5.0, -1.0], [-5.0, 1.0]])
+    narrow = {"start.path": tmp_path / "a", "start.run": 1, "env.params.limit": 0.25}
+    dpgjax.run(None, narrow, out=tmp_path / "b")
+    dpgjax.run(
+        None, {"start.path": tmp_path / "b", "actor.bounds": [-0.1, 0.1]}, out=tmp_path / "c"
+    )
+    for name, limit in (("b", 0.25), ("c", 0.1)):
+        assert limit / 2 < np.abs(dpgjax.load_policy(tmp_path / name)(far)).max() <= limit + 1e-7
+
+
+def test_a_float64_run_is_evaluated_as_it_was_and_exported_for_float32(tmp_path, capsys):
+    with jax.enable_x64():
+        (run,) = dpgjax.run(SMALL, out=tmp_path)["runs"]
+        assert main(["export", str(tmp_path)]) == 0
+    assert main(["evaluate", str(tmp_path)]) == 0
+    assert json.loads(capsys.readouterr().out.splitlines()[-1])["return"] == pytest.approx(
+        run["return"], rel=1e-9
+    )
+    actions = onnx_actions(tmp_path / "policy.onnx", {"obs": np.eye(2)})
+    np.testing.assert_allclose(actions, dpgjax.load_policy(tmp_path)(np.eye(2)), atol=1e-5)

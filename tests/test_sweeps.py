@@ -7,7 +7,7 @@ import socket
 import jax
 import numpy as np
 import pytest
-from helpers import SMALL, arguments, finish, start_train, summary_of
+from helpers import FIXTURES, SMALL, arguments, finish, start_train, summary_of
 
 import dpgjax
 from dpgjax.cli import commands
@@ -35,7 +35,7 @@ def test_the_folder_has_the_fixed_interface(folder):
     run = summary["runs"][6]
     assert run["params"] == {"actor.lr": 0.02, "env.params.R": 1}
     assert (run["id"], run["seed"], run["status"]) == (6, 0, "ok")
-    assert run["env_steps"] == 200 * 16 * 2 + 64 * 64
+    assert run["env_steps"] == 200 * 16 * 2 + 64 * 128
     assert summary["timing"].keys() >= {"compile_s", "train_s", "eval_s"}
     assert summary["compilations"] == 1
     with (folder / "metrics.csv").open() as file:
@@ -49,7 +49,7 @@ def test_the_folder_has_the_fixed_interface(folder):
 def test_an_absurd_step_diverges_and_ranks_last(folder):
     summary = summary_of(folder)
     assert [run["status"] for run in summary["runs"]] == ["ok"] * 12 + ["diverged"] * 6
-    assert [row["divergence_rate"] for row in summary["ranking"]] == [0, 0, 0, 0, 1, 1]
+    assert [row["divergence_rate"] for row in summary["ranking"]] == [0, 0, 1] * 2
     diverged = summary["runs"][-1]
     assert diverged["diverged_at"] < 50 and "actor.lr" in diverged["remedy"]
     assert np.isfinite(dpgjax.load_policy(folder, 17)(np.ones(2))).all()
@@ -88,18 +88,26 @@ def test_two_processes_give_the_results_of_one(folder, tmp_path):
 
 def test_the_winner_is_confirmed_on_fresh_seeds_and_ready_to_run(folder):
     summary = summary_of(folder)
-    best = returns(summary, "return")[:12].reshape(4, 3).mean(axis=1).argmax()
-    params = summary["runs"][3 * best]["params"]
+    best = returns(summary, "return")[:12].reshape(2, 6).mean(axis=1).argmax()
+    params = {"actor.lr": summary["runs"][6 * best]["params"]["actor.lr"]}
     assert summary["winner"]["params"] == params
     fresh = {run["seed"] for run in summary["winner"]["confirmation"]["runs"]}
     assert len(fresh) == 3 and not fresh & {run["seed"] for run in summary["runs"]}
     winner = load_config(folder / "winner.yaml")
-    assert (winner.actor.lr, winner.env.params, winner.sweep) == (params["actor.lr"], {"R": 1}, {})
+    assert (winner.actor.lr, winner.env.params, winner.sweep) == (
+        params["actor.lr"],
+        {},
+        {"env.params.R": [1, 2]},
+    )
+    assert (
+        summary["winner"]["confirmation"]["runs"][0]["untrained_return"]
+        != summary["runs"][0]["untrained_return"]
+    )
 
 
 def test_the_report_is_self_contained_and_can_be_rebuilt(folder):
     page = (folder / "report.html").read_text()
-    assert page.count('src="data:image/png') == page.count("src=") == 3
+    assert page.count('src="data:image/png') == page.count("src=") == 4
     (folder / "report.html").unlink()
     assert commands.main(["report", str(folder)]) == 0
     assert (folder / "report.html").read_text() == page
@@ -128,7 +136,7 @@ def test_structural_keys_are_grouped(tmp_path):
     sweep = {"batch_size": [8, 16], "critic.lr": [0.05, 0.1]}
     summary = dpgjax.run(SMALL, {"sweep": sweep, "confirm_seeds": 0}, out=tmp_path)
     assert summary["compilations"] == 2
-    assert [run["env_steps"] - 4096 for run in summary["runs"]] == [3200, 3200, 6400, 6400]
+    assert [run["env_steps"] - 8192 for run in summary["runs"]] == [3200, 3200, 6400, 6400]
 
 
 def test_when_every_run_diverges_the_exit_status_is_1(tmp_path, capsys):
@@ -159,7 +167,7 @@ def ranked(*configurations):
 
 def test_one_lucky_seed_or_a_nan_wins_nothing():
     rows = ranked([1e6, 1, 1, 1], [None] * 4, [5, 6, 7, 8], [9, 9, None, None])
-    assert [row["configuration"] for row in rows] == [2, 3, 0, 1]
+    assert [row["configuration"] for row in rows] == [2, 0, 3, 1]
     assert rows[0]["iqm"] == 6.5
 
 
@@ -167,3 +175,64 @@ def test_leaders_are_tied_only_when_they_cannot_be_told_apart():
     for seed in range(5):
         scores = np.random.default_rng(seed).normal([[0], [0.01], [-5]], 1, (3, 16))
         assert [row["tied"] for row in ranked(*scores.tolist())] == [True, True, False]
+
+
+def test_divergence_never_helps_a_configuration():
+    assert ranked([101] * 3 + [None] * 5, [100] * 8)[0]["configuration"] == 1
+    for seed in range(10):
+        scores = np.random.default_rng(seed).normal(size=(2, 6)).tolist()
+        harmed = [[None, None, *scores[0][2:]], scores[1]]
+        before, after = (
+            {row["configuration"]: row for row in ranked(*x)} for x in (scores, harmed)
+        )
+        assert after[0]["iqm"] <= before[0]["iqm"] and after[0]["rank"] >= before[0]["rank"]
+
+
+def test_each_task_has_its_own_ranking_and_the_easiest_wins_nothing(folder):
+    summary = summary_of(folder)
+    assert [(row["task"], row["rank"]) for row in summary["ranking"]] == [
+        ({"env.params.R": cost}, place) for cost in (1, 2) for place in (1, 2, 3)
+    ]
+    assert [row["params"]["actor.lr"] for row in summary["overall"]] == [0.02, 0.002, 1e6]
+    assert 0.5 < summary["overall"][0]["iqm"] <= 1
+
+
+def test_intervals_allow_for_the_test_episodes(tmp_path):
+    summary = dpgjax.run(SMALL, {"seeds": 4, "sweep.eval.seed": [1, 2, 3]}, out=tmp_path)
+    rows = summary["ranking"]
+    assert summary["winner"] is None and len({row["iqm"] for row in rows}) == 3
+    assert max(row["low"] for row in rows) < min(row["high"] for row in rows)
+
+
+def test_a_sweep_that_nothing_scored_has_no_rank(tmp_path, capsys):
+    log = {"data.path": str(FIXTURES / "format-1-kinds" / "log.npz"), "algorithm": "dpg-tdc"}
+    summary = dpgjax.run(log, {"iterations": 50, "sweep.actor.lr": [1e-3, 1e-2]}, out=tmp_path)
+    assert [row["rank"] for row in summary["ranking"]] == [None, None] and not summary["winner"]
+    assert commands.main(["export", str(tmp_path), "--format", "jax"]) == 2
+    assert "--run" in capsys.readouterr().err
+
+
+@pytest.mark.parametrize(
+    ("changes", "phrases"),
+    [
+        ({"env.name": "plants:Unrewarding"}, ["Nothing was learned", "No reward was seen"]),
+        ({"env.name": "plants:Faulty"}, ["the env gave an observation", "remedy: fix the env"]),
+        (
+            {"actor": {"optimizer": "adam", "lr": 0.012}, "critic.lr": 0.001, "iterations": 1000},
+            ["fell back", "untrained"],
+        ),
+    ],
+    ids=["no reward", "faulty env", "fall"],
+)
+def test_a_poor_run_says_so_in_the_terminal_and_the_report(changes, phrases, tmp_path, capsys):
+    main([*arguments(SMALL | changes), "--out", str(tmp_path)])
+    for text in (capsys.readouterr().out, (tmp_path / "report.html").read_text()):
+        assert all(phrase in text for phrase in phrases)
+    assert summary_of(tmp_path)["runs"][0]["warnings"]
+
+
+def test_a_half_written_metrics_file_is_one_line(folder, tmp_path, capsys):
+    copy = shutil.copytree(folder, tmp_path / "copy")
+    (copy / "metrics.csv").write_text((copy / "metrics.csv").read_text()[:300].rpartition(",")[0])
+    assert commands.main(["report", str(copy)]) == 2
+    assert capsys.readouterr().err.count("\n") == 1

@@ -138,6 +138,18 @@ def test_theorem_1s_constants_worked_by_hand():
         theorem_1(ONES, critic_lr=0.2)
 
 
+def test_theorem_2s_constants_worked_by_hand():
+    # With η = 1: C_G² = 5 · 2 and C_ℓ² = 2. L_w = L_Jβ + 2 C_Q / (1/2)² = 8.5 + 16.
+    bound, alpha_w = theorem_2(ONES, eta=1.0), 1 / 20
+    alpha_theta = alpha_w / (24 * 24.5)
+    assert (bound.critic_lr, bound.min_batch_size) == pytest.approx((alpha_w, 24))
+    assert bound.actor_lr == pytest.approx(alpha_theta)
+    assert bound.per_iteration == pytest.approx(16 * 11_760 + 2880)
+    # The drift L_w² α_θ² / α_w is 1/11,520, and the two variances are 12/400 and (2 / (1/2))².
+    assert bound.per_sample == pytest.approx(48 * (0.03 + 16 / 11_520) * 2880 + 36 * 16)
+    assert bound.per_kappa == pytest.approx(18 + 24 / 11_520)
+
+
 @pytest.mark.parametrize("seed", range(5))
 def test_a_plan_meets_its_epsilon_with_epsilon_to_the_minus_2_samples(seed):
     rng = np.random.default_rng(seed)

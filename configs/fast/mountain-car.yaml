@@ -1,6 +1,7 @@
 # Tuned for the least time to a return of 90. Noise this large pushes at full force, for long spells.
 # The steps are too large to settle: use the best iterate, or the mountain-car config.
 env: {name: MountainCarContinuous-v0}
+algorithm: noidpg-td
 iterations: 500
 batch_size: 16
 gamma: 0.99

@@ -1,5 +1,6 @@
 # Tuned for the least time to a return of -170.
 env: {name: Pendulum-v1}
+algorithm: noidpg-td
 iterations: 250
 batch_size: 32
 gamma: 0.987

@@ -1,5 +1,6 @@
 # Tuned for the least time to a return of 57.
 env: {name: Reacher-misc}
+algorithm: noidpg-td
 iterations: 5000
 gamma: 0.92
 noise: 0.55

@@ -1,5 +1,6 @@
 # Tuned for the least time to a return of 380.
 env: {name: Swimmer-misc}
+algorithm: noidpg-td
 iterations: 1000
 gamma: 0.915
 noise: 0.75

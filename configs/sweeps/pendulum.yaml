@@ -1,5 +1,6 @@
 # 64 triples of step sizes x 16 seeds = 1,024 runs, from one compilation.
 env: {name: Pendulum-v1}
+algorithm: noidpg-td
 iterations: 1000
 batch_size: 32
 gamma: 0.975

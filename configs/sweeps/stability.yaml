@@ -1,5 +1,6 @@
 # The region of stable (actor, critic) steps on LQR, as the report's heat map.
 env: {name: LQR}
+algorithm: noidpg-td
 iterations: 2000
 batch_size: 32
 gamma: 0.9

@@ -1,30 +1,22 @@
-"""One simultaneous update of the critic and the actor on a batch. Both read (θ_t, w_t)."""
+"""What the paper's algorithms share: their state, and how a direction becomes a step.
 
-import dataclasses
-from typing import Any, NamedTuple
+The paper's step is plain: x ← x + α · direction. All else here is ours, and can be turned off.
+"""
 
 import jax
 import jax.numpy as jnp
+from jaxtyping import Array, Float
 
-from dpgjax.agents.optimizers import Rates, Stepper, choose_rates, feature_norms, steppers
-from dpgjax.agents.restraints import Leash, init_leash, pull_leash, unsaturate
-from dpgjax.config.settings import Settings
-from dpgjax.core.trees import Tree, pytree, scaled, select
-from dpgjax.core.updates import Params, actor_direction, td_direction, td_errors, tdc_direction
-from dpgjax.models.critics import Critic, Weights, build_critic
-from dpgjax.models.policies import Policy
+from dpgjax.agents import step_sizes
+from dpgjax.agents.optimizers import Optimizer, Rates
+from dpgjax.agents.protocol import Agent
+from dpgjax.agents.restraints import Constraint, Restraint, unsaturate
+from dpgjax.core.transitions import Probes, States
+from dpgjax.core.trees import Key, Number, Tree, pytree, replace, scaled, select, static
+from dpgjax.core.updates import Params
+from dpgjax.models.critics import Critic, CriticMaker, Weights, action_slopes
+from dpgjax.models.policies import Explorer, Policy
 from dpgjax.models.scaling import Scales
-from dpgjax.sources.chains import Batch
-from dpgjax.sources.dataset import ActionStatistics
-
-# A learned standard deviation stays within this factor of where it began: w's step divides by it.
-NOISE_RANGE = 1000.0
-
-
-class OptimizerStates(NamedTuple):
-    theta: Tree
-    w: Tree
-    u: Tree
 
 
 @pytree
@@ -32,141 +24,145 @@ class Learner:
     policy: Policy
     critic: Critic
     w: Weights
-    u: Weights | None  # TDC's correction
-    log_noise: jax.Array | None  # stochastic-ac: the log of σ over `settings.noise`
-    leash: Leash | None
     rates: Rates
-    optimizers: OptimizerStates
-
-    def noise(self, settings: Settings) -> jax.Array:
-        """σ for each action dimension."""
-        if self.log_noise is None:
-            return jnp.full(self.policy.layout.action_size, settings.noise)
-        return settings.noise * jnp.exp(self.log_noise)
-
-
-def init_learner(
-    settings: Settings, key: jax.Array, policy: Policy, scales: Scales, logged: bool
-) -> Learner:
-    critic_key, leash_key = jax.random.split(key)
-    critic, w = build_critic(settings, critic_key, policy, scales)
-    rates = choose_rates(settings, policy, critic, scales.visited)
-    actor, advantage, baseline = steppers(settings, policy, critic, rates)
-    critic_state = (advantage.init(w.advantage), baseline.init(w[1:]))
-    tdc = settings.rule == "tdc"
-    return Learner(
-        policy=policy,
-        critic=critic,
-        w=w,
-        u=jax.tree.map(jnp.zeros_like, w) if tdc else None,
-        log_noise=None if w.spread is None else jnp.zeros_like(w.spread),
-        leash=init_leash(leash_key, policy)
-        if logged and settings.sampling.leash is not None
-        else None,
-        rates=rates,
-        optimizers=OptimizerStates(
-            actor.init(policy.theta), critic_state, critic_state if tdc else None
-        ),
-    )
+    theta_optimizer: Tree
+    w_optimizer: Tree
+    restraint: Restraint | None
+    u: Weights | None = None  # TDC's correction
+    u_optimizer: Tree = None
+    log_noise: Float[Array, " m"] | None = None  # stochastic-ac: the log of σ over its first value
 
 
-def critic_terms(learner: Learner, batch: Batch, spread: jax.Array) -> tuple[Any, ...]:
-    """(q, q_next, reward, discount), as the update rules take them."""
-    critic, policy = learner.critic, learner.policy
-    return (
-        critic.q(policy, batch.states, batch.offsets, spread),
-        critic.q(policy, batch.next_states, batch.next_offsets, spread),
-        critic.scaled_reward(batch.reward, batch.discount).ravel(),
-        batch.discount.ravel(),
-    )
+@pytree
+class ActorStep:
+    optimizer: Optimizer
+    saturation_penalty: Number | None
+    constraint: Constraint | None
+    natural: bool = static()
+    every: int = static()
+
+    def rate(self, policy: Policy, states: States) -> Number:
+        if self.optimizer.lr is not None:
+            return self.optimizer.lr
+        if self.natural:
+            return step_sizes.NATURAL_STEP
+        return step_sizes.ACTOR_STEP / step_sizes.top_fisher_eigenvalue(policy, states.features)
+
+    def is_due(self, iteration: Array) -> Array:
+        return (iteration + 1) % self.every == 0
+
+    def __call__(self, state: Learner, direction: Params, batch: Probes, iteration: Array) -> Tree:
+        """The fields of the state that θ's step changes."""
+        policy, w, restraint = state.policy, state.w.advantage, state.restraint
+        forces = [w if self.natural else direction]
+        if self.saturation_penalty is not None:
+            forces.append(unsaturate(policy, batch.actor_states.features, self.saturation_penalty))
+        if self.constraint is not None and restraint is not None:
+            _, slopes = action_slopes(policy, w, batch.states.features)
+            restraint, pull = self.constraint(restraint, policy, slopes, batch)
+            forces.append(pull)
+        total = jax.tree.map(lambda first, *others: sum(others, first), *forces)
+        moved = self.optimizer.ascend(
+            policy.theta, total, state.theta_optimizer, state.rates.actor, iteration
+        )
+        if self.every > 1:
+            moved = select(self.is_due(iteration), moved, (policy.theta, state.theta_optimizer))
+        return {
+            "policy": policy.with_theta(moved[0]),
+            "theta_optimizer": moved[1],
+            "restraint": restraint,
+        }
 
 
-def update(
-    settings: Settings,
-    learner: Learner,
-    batch: Batch,
-    iteration: jax.Array,
-    spread: jax.Array,
-    logged: ActionStatistics | None = None,
-) -> tuple[Learner, jax.Array]:
-    """The next learner, and the batch's TD errors. `spread` is the typical size of a - μ(s)."""
-    policy, w, u, optimizers = learner.policy, learner.w, learner.u, learner.optimizers
-    actor, advantage, baseline = steppers(settings, policy, learner.critic, learner.rates)
-    q, q_next, reward, discount = critic_terms(learner, batch, spread)
+@pytree
+class CriticStep:
+    """w has one optimizer, and V with the curvature another."""
 
-    def move(weights: Weights, direction: Weights, state: Tree, speed: Any) -> tuple[Weights, Tree]:
-        first, rest = (part._replace(rate=speed * part.rate) for part in (advantage, baseline))
+    form: CriticMaker
+    advantage: Optimizer
+    baseline: Optimizer
+    centering: Number | None
+    scale_by_noise: bool = static()
+    normalize: bool = static()
+
+    def rates(self, policy: Policy, critic: Critic, states: States) -> tuple[Number, Number]:
+        norms = (
+            (1, 1)
+            if self.normalize
+            else step_sizes.feature_norms(self.form, policy, critic, states)
+        )
+        first, second = self.advantage.lr, self.baseline.lr
+        return (
+            step_sizes.ADVANTAGE_STEP / norms[0] if first is None else first,
+            step_sizes.BASELINE_STEP / norms[1] if second is None else second,
+        )
+
+    def init(self, w: Weights) -> Tree:
+        return self.advantage.init(w.advantage, "critic"), self.baseline.init(w[1:], "critic")
+
+    def __call__(
+        self,
+        state: Learner,
+        held: tuple[Weights, Tree],
+        direction: Weights,
+        batch: Probes,
+        iteration: Array,
+        speed: Number = 1.0,
+    ) -> tuple[Weights, Tree]:
+        """`held` is the weights to move, w or u, with their optimizers' states."""
+        (advantage, *rest), (first, second) = held
         toward, others = direction.advantage, direction[1:]
-        if settings.critic.scale_by_noise:
-            toward = scaled(toward, 1 / jnp.mean(spread**2))
-        if settings.critic.normalize:
-            z = batch.offsets / spread
-            norms = feature_norms(settings, policy, learner.critic, batch.states, z)
+        if self.scale_by_noise:
+            toward = scaled(toward, 1 / jnp.mean(batch.spread**2))
+        if self.normalize:
+            z = (batch.action - state.policy.means(batch.states.features)) / batch.spread
+            norms = step_sizes.feature_norms(self.form, state.policy, state.critic, batch.states, z)
             toward, others = scaled(toward, 1 / norms[0]), scaled(others, 1 / norms[1])
-        head, head_state = first.ascend(weights.advantage, toward, state[0], iteration)
-        tail, tail_state = rest.ascend(weights[1:], others, state[1], iteration)
-        return Weights(head, *tail), (head_state, tail_state)
+        rates = scaled(state.rates, speed)
+        assert rates.baseline is not None
+        advantage, first = self.advantage.ascend(advantage, toward, first, rates.critic, iteration)
+        moved, second = self.baseline.ascend(tuple(rest), others, second, rates.baseline, iteration)
+        return Weights(advantage, *moved), (first, second)
 
-    if u is None:
-        dw, u_state = td_direction(q, q_next, w, reward, discount), None
-    else:
-        dw, du = tdc_direction(q, q_next, w, u, reward, discount)
-        u, u_state = move(u, du, optimizers.u, settings.critic.eta)
-    next_w, w_state = move(w, dw, optimizers.w, 1.0)
-
-    moved = _move_actor(settings, learner, batch, iteration, actor, logged)
-    optimizers = moved.optimizers._replace(w=w_state, u=u_state)
-    critic, errors = learner.critic, td_errors(q(w), q_next(w), reward, discount)
-    if settings.critic.centering is not None and critic.baseline is not None:
-        critic = critic.centered(errors, discount, settings.critic.centering)
-    return dataclasses.replace(moved, critic=critic, w=next_w, u=u, optimizers=optimizers), errors
+    def recentered(self, critic: Critic, errors: Array, discount: Array) -> Critic:
+        if self.centering is None or critic.baseline is None:
+            return critic
+        return critic.recentered(errors, discount, self.centering)
 
 
-def _move_actor(
-    settings: Settings,
-    learner: Learner,
-    batch: Batch,
-    iteration: jax.Array,
-    stepper: Stepper,
-    logged: ActionStatistics | None,
-) -> Learner:
-    policy, w, codes = learner.policy, learner.w.advantage, batch.actor_states.code
-    actor, log_noise, leash = settings.actor, learner.log_noise, learner.leash
-    if log_noise is not None:
-        direction, wider = _score_directions(settings, learner, batch)
-        limit = jnp.log(NOISE_RANGE)
-        log_noise = jnp.clip(log_noise + actor.noise_lr * wider, -limit, limit)
-    else:
-        direction = actor_direction(policy.mu, policy.theta, w, codes)
-    forces = [w if actor.natural else direction]
-    if actor.squash and actor.saturation_penalty is not None:
-        forces.append(unsaturate(policy, codes, actor.saturation_penalty))
-    if leash is not None and logged is not None:
-        leash, pull = pull_leash(leash, policy, w, batch, logged, settings.sampling.leash)
-        forces.append(pull)
-    total = jax.tree.map(lambda first, *others: sum(others, first), *forces)
+@pytree
+class Compatible(Agent):
+    """An actor with a compatible critic. Subclasses give the update."""
 
-    before = (policy.theta, learner.optimizers.theta, learner.log_noise)
-    after = (*stepper.ascend(policy.theta, total, learner.optimizers.theta, iteration), log_noise)
-    if actor.every > 1:
-        after = select((iteration + 1) % actor.every == 0, after, before)
-    theta, optimizer_state, log_noise = after
-    return dataclasses.replace(
-        learner,
-        policy=policy.with_theta(theta),
-        log_noise=log_noise,
-        leash=leash,
-        optimizers=learner.optimizers._replace(theta=optimizer_state),
-    )
+    actor_step: ActorStep
+    critic_step: CriticStep
+    noise: Number
 
+    def init(self, key: Key, policy: Policy, scales: Scales) -> Learner:
+        critic_key, restraint_key = jax.random.split(key)
+        critic, w = self.critic_step.form(critic_key, policy, scales)
+        states = critic.encode(policy, scales.visited[:: max(1, len(scales.visited) // 512)])
+        rates = (
+            self.actor_step.rate(policy, states),
+            *self.critic_step.rates(policy, critic, states),
+        )
+        constraint = self.actor_step.constraint
+        return self.with_weights(
+            Learner(
+                policy=policy,
+                critic=critic,
+                w=w,
+                rates=Rates(*(jnp.asarray(rate, float) for rate in rates)),
+                theta_optimizer=self.actor_step.optimizer.init(policy.theta, "actor"),
+                w_optimizer=None,
+                restraint=constraint.init(restraint_key, policy, scales) if constraint else None,
+            ),
+            w,
+        )
 
-def _score_directions(settings: Settings, learner: Learner, batch: Batch) -> tuple[Params, Any]:
-    """The stochastic policy gradient, the mean of ∇log π(a|s) A(s, a), for θ and for log σ."""
-    policy, noise = learner.policy, learner.noise(settings)
-    q = learner.critic.q(policy, batch.states, batch.offsets, noise)
-    values = learner.critic.heads(learner.w, batch.states)[:, 0]
-    advantages = (q(learner.w).reshape(batch.reward.shape) - values)[..., None]
-    z = batch.offsets / noise
-    _, pull = jax.vjp(lambda theta: policy.with_theta(theta).means(batch.states.code), policy.theta)
-    (direction,) = pull(jnp.mean(advantages * z / noise, axis=0) / len(values))
-    return direction, jnp.mean(advantages * (z**2 - 1), axis=(0, 1))
+    def with_weights(self, state: Learner, w: Weights) -> Learner:
+        return replace(state, w=w, w_optimizer=self.critic_step.init(w))
+
+    def explorer(self, state: Learner) -> Explorer:
+        noise = jnp.full(state.policy.layout.action_size, self.noise)
+        return Explorer(state.policy, noise, state.critic.encoder)

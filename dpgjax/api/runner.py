@@ -4,8 +4,10 @@ import os
 import re
 import secrets
 import time
+from pathlib import Path
 from typing import Any
 
+from dpgjax.config import defaults
 from dpgjax.config.experiment import (
     Config,
     ConfigSource,
@@ -14,12 +16,16 @@ from dpgjax.config.experiment import (
     flatten_each,
     load_config,
     parse_overrides,
+    plain,
+    read_source,
 )
 from dpgjax.config.grid import configure, expand
+from dpgjax.config.sections import Start
 from dpgjax.errors import InputError
 from dpgjax.store.folder import Folder, Manifest
 
-MAY_CHANGE = ("iterations", "checkpoint.", "tensorboard")
+BUDGET, PATHS = ("iterations", "stop."), ("data.path", "start.path")
+MAY_CHANGE = (*BUDGET, *PATHS, "checkpoint.", "tensorboard")
 
 
 def run(
@@ -34,6 +40,8 @@ def run(
 
     `config` is a shipped name, a file or a dict. `overrides` is a dict of dotted keys, or a list
     of "key=value". The summary is that of summary.json, with the folder under "folder".
+
+    It calls `tune_cpu`, and turns on JAX's compilation cache if no other is set.
     """
     changes = flatten_each(parse_overrides(overrides))
     if resume and out is None:
@@ -41,51 +49,69 @@ def run(
     folder = None if out is None else Folder(out)
     manifest = folder.read_manifest() if folder and resume and folder.holds_a_run else None
     if config is None and folder and manifest:
-        saved = folder.path / "config.yaml"
-        config = saved if saved.exists() else manifest.config
+        config = folder.read_config()
     elif config is None and changes.get("start.path") is not None:
         config = _config_of_start(changes)
-    resolved = load_config(config, changes)
-    if manifest is not None:
-        _check_same(resolved, manifest)
+    if folder and manifest:
+        resolved = _resumed(config, changes, folder, manifest)
+    else:
+        resolved = load_config(config, changes)
     points = expand(resolved) if manifest is None else manifest.configurations
     configs = configure(resolved, points)
     folder = folder or Folder(_new_name(resolved))
     # Among several hosts only the first knows whether a run in the folder is this very one.
-    if (
-        manifest is None
-        and not resolved.distributed.process_id
-        and "SLURM_PROCID" not in os.environ
-    ):
+    if manifest is None and not resolved.distributed.process_id and not resolved.distributed.slurm:
         folder.check_unused()
 
     # Only now, with the config found sound, is JAX worth its import.
-    from dpgjax.machine import join_hosts, tune_cpu, use_compilation_cache
+    from dpgjax.machine import mending_the_cache, tune_cpu, use_compilation_cache
+    from dpgjax.search.hosts import join_hosts
 
     tune_cpu()
     use_compilation_cache()
     join_hosts(resolved.distributed)
     from dpgjax.search.sweep import Sweep
 
-    summary = Sweep(resolved, points, configs, folder, manifest).run(progress)
+    with mending_the_cache():
+        summary = Sweep(resolved, points, configs, folder, manifest).run(progress)
     return summary | {"folder": str(folder.path)}
 
 
 def _config_of_start(changes: dict[str, Any]) -> dict[str, Any]:
     """With no config given, a run that starts from a saved policy takes that run's settings."""
-    from dpgjax.store.policies import run_config
-
-    start = (
-        Config.parse({"env": {"name": ""}})
-        .replace({key: value for key, value in changes.items() if key.startswith("start.")})
-        .start
+    start = Start.parse(
+        {key[6:]: value for key, value in changes.items() if key.startswith("start.")}
     )
     assert start.path is not None
-    return run_config(Folder(start.path), start.run).as_plain()
+    values: dict[str, Any] = Folder(start.path).run_config(start.run).as_plain() | {"start": {}}
+    if "env.name" in changes:
+        values["env"] = {}
+    return _with_new_budget(values, changes)
 
 
-def _check_same(config: Config, manifest: Manifest) -> None:
-    saved = manifest.load_config()
+def _with_new_budget(values: dict[str, Any], changes: dict[str, Any]) -> dict[str, Any]:
+    """A saved config spells out its default length, which must give way to a budget."""
+    if "iterations" in changes:
+        return defaults.without(values, {"stop.when_level", "stop.env_steps", "stop.seconds"})
+    if changes.get("stop.env_steps") or changes.get("stop.seconds"):
+        return defaults.without(
+            values, {"iterations", "stop.when_level", "stop.env_steps", "stop.seconds"}
+        )
+    return values
+
+
+def _resumed(
+    source: ConfigSource, changes: dict[str, Any], folder: Folder, manifest: Manifest
+) -> Config:
+    """The config to go on with. It may differ from the run's only in what changes no iteration."""
+    saved, values = manifest.load_config(), read_source(source)
+    if values == folder.read_config():
+        values = _with_new_budget(values, changes)
+    config = load_config(values, changes)
+    # What the run recorded stands in for any key left unset, whose default may have moved since.
+    given, own = flatten(plain(config.given())), (*BUDGET, "sweep", "env.params")
+    recorded = flatten(manifest.config).items()
+    config = config.replace({k: v for k, v in recorded if k not in given and not k.startswith(own)})
     before, after = flatten(saved.as_plain()), flatten(config.as_plain())
     changed = [
         f"{key} ({before.get(key, 'unset')} then, {after.get(key, 'unset')} now)"
@@ -96,10 +122,17 @@ def _check_same(config: Config, manifest: Manifest) -> None:
     ]
     if changed:
         raise InputError(f"--resume: the config differs from the run's in {'; '.join(changed)}")
-    if config.iterations < saved.iterations:
-        raise InputError(
-            f"iterations: a resume can raise it from {saved.iterations:,}, but not lower it"
-        )
+    return config.replace({key: _moved(config.lookup(key), folder, manifest) for key in PATHS})
+
+
+def _moved(path: str | None, folder: Folder, manifest: Manifest) -> str | None:
+    """Where a file is now, if it has moved along with the run folder."""
+    if path is None or not os.path.isabs(path) or os.path.exists(path):
+        return path
+    guesses = [parent / Path(path).name for parent in folder.path.parents[:2]]
+    if manifest.home is not None:
+        guesses.insert(0, folder.path / os.path.relpath(path, manifest.home))
+    return next((os.path.normpath(guess) for guess in guesses if guess.exists()), path)
 
 
 def _new_name(config: Config) -> str:

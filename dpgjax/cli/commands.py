@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
-from dpgjax.cli.train import exit_status
+from dpgjax.cli.train import exit_status, parse_arguments
 from dpgjax.config.experiment import flatten_each, parse_overrides
 from dpgjax.errors import InputError
 from dpgjax.store.folder import Folder, replacing
@@ -18,25 +18,30 @@ def _policy_and_env(options: argparse.Namespace) -> tuple[Any, Any, Any]:
     for key in changes:
         if not key.startswith(("env.", "eval.test_episodes", "eval.seed")):
             raise InputError(f"{key}: only env.*, eval.test_episodes and eval.seed apply here")
-    from dpgjax.search.plan import config_env
-    from dpgjax.store.policies import load_policy, run_config
+    from dpgjax.core.trees import replace
+    from dpgjax.search.plan import Loader
+    from dpgjax.store.policies import load_policy
 
-    config = run_config(Folder(options.folder), options.run)
+    config = Folder(options.folder).run_config(options.run)
     if changes.get("env.name", config.env.name) != config.env.name:
         config = config.replace({"env.params": {}})
     config = config.replace(changes)
-    policy, env = load_policy(options.folder, options.run, options.which), config_env(config)
+    policy, env = load_policy(options.folder, options.run, options.which), Loader().env(config)
     if env is None:
         raise InputError("env.name: this run has no env. Add env.name=...")
     if not env.layout.fits(policy.layout):
         raise InputError(f"env.name: the env has {env.layout}, and the policy {policy.layout}")
+    if any(key.startswith("env.") for key in changes):
+        policy = replace(policy, limits=env.action_bounds())
     return policy, env, config
 
 
-def _output(options: argparse.Namespace, default_name: str) -> Path:
+def _output(options: argparse.Namespace, default_name: str, suffixes: Sequence[str]) -> Path:
     """A file that the user names is not overwritten unasked. The run's own may be made again."""
     if options.out is None:
         return Folder(options.folder).path / default_name
+    if options.out.suffix.lower() not in suffixes:
+        raise InputError(f"--out: {options.out.name} should end in {' or '.join(suffixes)}")
     if options.out.exists() and not options.force:
         raise InputError(f"--out: {options.out} exists. Add --force to replace it")
     return options.out
@@ -48,13 +53,14 @@ def evaluate(options: argparse.Namespace) -> None:
     import jax
     import numpy as np
 
+    from dpgjax.config.build import episode_counts
     from dpgjax.search.results import strict
-    from dpgjax.training.loop import returns, test_keys
+    from dpgjax.training.loop import score, test_keys
 
-    keys, score = test_keys(config), jax.jit(returns)
+    keys = test_keys(config.eval.seed, episode_counts(config, env)[1])
     size = min(len(keys), 1024)
     scores = np.concatenate(
-        [score(env, policy, keys[i : i + size]) for i in range(0, len(keys), size)]
+        [jax.jit(score)(env, policy, keys[i : i + size]).returns for i in range(0, len(keys), size)]
     )
     result = {
         "return": scores.mean(dtype=float),
@@ -67,7 +73,7 @@ def evaluate(options: argparse.Namespace) -> None:
 
 def rollout(options: argparse.Namespace) -> None:
     """Draw one episode as a PNG. eval.seed=N picks another start."""
-    path = _output(options, "rollout.png")
+    path = _output(options, "rollout.png", [".png"])
     policy, env, config = _policy_and_env(options)
     from dpgjax.report.rollout_plot import draw_rollout
     from dpgjax.store.policies import load_value
@@ -83,7 +89,16 @@ def export(options: argparse.Namespace) -> None:
     """Write a saved policy as ONNX, or as a jax.export artifact."""
     is_jax = options.out is not None and options.out.suffix == ".jax"
     kind = options.format or ("jax" if is_jax else "onnx")
-    path = _output(options, f"policy.{kind}")
+    path = _output(
+        options,
+        f"policy.{kind}",
+        [
+            f".{kind}",
+            options.out.suffix
+            if options.format and options.out and options.out.suffix not in (".onnx", ".jax", ".c")
+            else f".{kind}",
+        ],
+    )
     from dpgjax.export.graphs import export_jax, export_onnx
     from dpgjax.store.policies import load_policy
 
@@ -132,5 +147,14 @@ def main(arguments: Sequence[str] | None = None) -> int:
     parser.add_argument("command", choices=COMMANDS)
     parser.add_argument("arguments", nargs=argparse.REMAINDER, help="see COMMAND --help")
     chosen = parser.parse_args(arguments)
-    options = _parser(chosen.command).parse_intermixed_args(chosen.arguments)
-    return exit_status(lambda: COMMANDS[chosen.command](options) or 0)
+
+    def command() -> int:
+        options = parse_arguments(_parser(chosen.command), chosen.arguments)
+        precision = Folder(options.folder).read_manifest().precision
+        import jax
+
+        with jax.enable_x64(precision == "float64" and chosen.command != "export"):
+            COMMANDS[chosen.command](options)
+        return 0
+
+    return exit_status(command)

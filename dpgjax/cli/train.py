@@ -88,8 +88,8 @@ def main(arguments: Sequence[str] | None = None) -> int:
         summary = run(
             options.config, options.overrides, out=options.out, resume=options.resume, progress=True
         )
-        from dpgjax.machine import is_leader
         from dpgjax.report.terminal import print_summary
+        from dpgjax.search.hosts import is_leader
 
         if is_leader():
             print_summary(summary)

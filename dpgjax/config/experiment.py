@@ -3,12 +3,13 @@
 import os
 from collections.abc import Mapping, Sequence
 from pathlib import Path
-from typing import Annotated, Any, Literal, Self, TypeAlias
+from typing import Annotated, Any, Self, TypeAlias
 
 import pydantic
-from pydantic import AfterValidator, BeforeValidator, Field
+from pydantic import Field
 
-from dpgjax.config.schema import Count, NonNegative, Section, Seed, Whole, with_key
+from dpgjax.config import defaults
+from dpgjax.config.schema import Count, Free, NonNegative, Section, Seed, Whole, with_key
 from dpgjax.config.settings import Settings
 from dpgjax.config.yaml_text import parse_yaml, read_yaml
 from dpgjax.errors import InputError, did_you_mean
@@ -21,10 +22,6 @@ _PACKAGE = Path(__file__).parent.parent
 SHIPPED = _PACKAGE / "configs" if (_PACKAGE / "configs").is_dir() else _PACKAGE.parent / "configs"
 RANGE_KEYS = {"uniform", "log_uniform", "count"}
 
-# Absolute, so that the saved config means the same from any working directory.
-AbsolutePath = Annotated[str, AfterValidator(lambda path: str(Path(path).expanduser().absolute()))]
-Free = Annotated[dict[str, Any], BeforeValidator(lambda value: {} if value is None else value)]
-
 
 class EnvConfig(Section):
     name: str | None = None
@@ -33,28 +30,16 @@ class EnvConfig(Section):
     """Fields of the env's params, as env.params.NAME."""
 
 
-class DataConfig(Section):
-    path: AbsolutePath | None = None
-    """Logged transitions for dpg-tdc: an .npz file or a Minari dataset's folder."""
-
-
-class StartConfig(Section):
-    path: AbsolutePath | None = None
-    """A run folder whose policy is the first iterate."""
-    run: Annotated[Whole, Field(ge=0)] | None = None
-    """Which of its runs. Auto: the top-ranked."""
-    which: Literal["best", "last"] = "best"
-    """Which iterate."""
-
-
 class CheckpointConfig(Section):
     every_s: NonNegative = 60.0
     """Seconds between checkpoints. One is also written at the end, and on SIGINT or SIGTERM."""
 
 
 class DistributedConfig(Section):
+    slurm: bool = False
+    """Join all the tasks of this srun step into one job, in place of the next three keys."""
     coordinator: str | None = None
-    """host:port of process 0. Under srun none of these three keys is needed."""
+    """host:port of process 0."""
     processes: Count | None = None
     """How many processes there are."""
     process_id: Annotated[Whole, Field(ge=0)] | None = None
@@ -63,8 +48,6 @@ class DistributedConfig(Section):
 
 class Config(Settings):
     env: EnvConfig = EnvConfig()
-    data: DataConfig = DataConfig()
-    start: StartConfig = StartConfig()
     seed: Seed = 0
     """The root seed."""
     seeds: Count = 1
@@ -80,14 +63,6 @@ class Config(Settings):
     checkpoint: CheckpointConfig = CheckpointConfig()
     distributed: DistributedConfig = DistributedConfig()
 
-    @pydantic.model_validator(mode="before")
-    @classmethod
-    def _offline_defaults(cls, values: Any) -> Any:
-        data = values.get("data")
-        if isinstance(data, Mapping) and data.get("path") is not None:
-            return {"algorithm": "dpg-tdc", "probes": "none", **values}
-        return values
-
     @pydantic.field_validator("sweep")
     @classmethod
     def _dotted_axes(cls, sweep: dict[str, Any]) -> dict[str, Any]:
@@ -100,28 +75,36 @@ class Config(Settings):
             raise ValueError("env.name: required. Try env.name=Pendulum-v1, or --config pendulum")
         if self.env.name is None and self.env.params and "env.name" not in self.sweep:
             raise ValueError("env.params: there is no env.name for them to apply to")
-        if logged and self.algorithm != "dpg-tdc":
-            raise ValueError(f"algorithm: {self.algorithm} is on-policy; data.path needs dpg-tdc")
-        if logged and self.probes != "none":
-            raise ValueError("probes: they need a simulator; data.path needs probes=none")
-        if logged and self.diagnostics.level != "off":
-            raise ValueError("diagnostics.level: diagnostics need a simulator, not data.path")
         return self
 
     @property
     def settings(self) -> Settings:
-        return Settings.model_construct(
-            **{key: getattr(self, key) for key in Settings.model_fields}
-        )
+        given = self.given() | ({"algorithm": self.algorithm} if self.sweep else {})
+        return Settings.parse({key: given[key] for key in given if key in Settings.model_fields})
 
     def as_plain(self) -> dict[str, Any]:
-        """Only dicts, lists and scalars, with the env first."""
-        values = {"env": self.env, **dict(self)}
-        return plain(values | {"distributed": DistributedConfig()})
+        """Only dicts, lists and scalars, with the env first and every default written out."""
+        values = plain({"env": self.env, **dict(self), "distributed": DistributedConfig()})
+        if not self.sweep.keys() & defaults.DECISIVE:
+            return values
+        given = flatten(plain(self.given()))  # the rest differ from one configuration to the next
+        is_open = "algorithm" in self.sweep or "data.path" in self.sweep
+        return defaults.without(
+            values, defaults.VARYING - given.keys() - (set() if is_open else {"algorithm"})
+        )
 
-    def single(self, params: Mapping[str, Any]) -> Self:
-        """One configuration of the sweep."""
-        return self.replace({"sweep": {}, "samples": None, **params})
+    def single(self, params: Mapping[str, Any], axes: Mapping[str, Any] | None = None) -> Self:
+        """One configuration of the sweep, or a smaller sweep over `axes`."""
+        samples = (
+            self.samples
+            if any("count" not in x and isinstance(x, dict) for x in (axes or {}).values())
+            else None
+        )
+        chosen = {} if "data.path" in params else {"algorithm": self.algorithm}
+        values = self.given() | chosen | {"sweep": dict(axes or {}), "samples": samples}
+        for key, value in params.items():
+            values = with_key(values, key, value)
+        return self.parse(values)
 
 
 def plain(value: Any, key: str = "") -> Any:

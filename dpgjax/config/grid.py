@@ -7,10 +7,10 @@ import random
 from collections.abc import Mapping
 from typing import Any
 
+from dpgjax.config.defaults import ENDLESS
 from dpgjax.config.experiment import RANGE_KEYS, Config
 from dpgjax.config.schema import dotted_fields
 from dpgjax.errors import InputError
-from dpgjax.training.schedule import validation_count
 
 MAX_CONFIGURATIONS = 100_000
 MAX_RUNS = 1_000_000
@@ -63,7 +63,8 @@ def configure(config: Config, points: list[dict[str, Any]]) -> list[Config]:
             configs.append(config.single(params))
         except InputError as error:
             raise InputError(f"sweep: {error}") from None
-    counts = [validation_count(one.iterations, one.eval.every) for one in configs]
+    timed = [one for one in configs if one.iterations < ENDLESS]  # the others end by a budget
+    counts = [1, *(one.iterations // one.eval.every if one.eval.every else 40 for one in timed)]
     if max(counts) > MAX_VALIDATIONS or sum(counts) * config.seeds > MAX_METRIC_ROWS:
         raise InputError(
             f"eval.every: too many validations. The limit is {MAX_VALIDATIONS:,} in a run "

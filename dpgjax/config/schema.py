@@ -38,7 +38,7 @@ def name_or_code(*names: str) -> AfterValidator:
                 raise ValueError(
                     f"is not a known name or a module:attribute. {did_you_mean(value, names)}"
                 )
-        elif not (callable(value) or hasattr(value, "init")):
+        elif not (callable(value) or hasattr(value, "init") or (value is None and not names)):
             raise ValueError(f"should be one of {', '.join(names)}, or module:attribute")
         return value
 
@@ -65,6 +65,8 @@ Seed = Annotated[Whole, Field(ge=0, lt=2**32)]
 Widths = Annotated[
     tuple[Annotated[Count, Field(le=2**16)], ...], BeforeValidator(_as_tuple), Field(max_length=32)
 ]
+Free = Annotated[dict[str, Any], BeforeValidator(lambda value: {} if value is None else value)]
+Names = Annotated[tuple[str, ...], BeforeValidator(_as_tuple)]
 PerAction = Annotated[tuple[float, ...], BeforeValidator(_as_tuple)]
 
 
@@ -77,10 +79,27 @@ class Section(pydantic.BaseModel):
 
     def replace(self, changes: Mapping[str, Any]) -> Self:
         """A copy with the dotted keys changed: `settings.replace({"actor.lr": lr})`."""
-        fields = dict(self)
+        fields = self.given()
         for dotted, value in changes.items():
             fields = with_key(fields, dotted, value)
         return self.parse(fields)
+
+    def given(self) -> dict[str, Any]:
+        """The keys that were set, and not left to their defaults, nested."""
+        values = {name: getattr(self, name) for name in self.model_fields_set}
+        return {k: v.given() if isinstance(v, Section) else v for k, v in values.items()}
+
+    def lookup(self, dotted: str) -> Any:
+        node: Any = self
+        for name in dotted.split("."):
+            node = getattr(node, name, None)
+        return node
+
+    def __eq__(self, other: object) -> bool:
+        return type(other) is type(self) and vars(other) == vars(self)
+
+    def __hash__(self) -> int:
+        return hash(tuple(map(repr, self)))
 
     @classmethod
     def parse(cls, values: Mapping[str, Any]) -> Self:
@@ -93,7 +112,8 @@ class Section(pydantic.BaseModel):
 
 def with_key(values: Any, dotted: str, value: Any) -> dict[str, Any]:
     """`values` with one dotted key set. A mapping is merged into the one that is there."""
-    values = dict(values) if isinstance(values, Mapping | Section) else {}
+    values = values.given() if isinstance(values, Section) else values
+    values = dict(values) if isinstance(values, Mapping) else {}
     name, _, rest = dotted.partition(".")
     if rest:
         values[name] = with_key(values.get(name), rest, value)

@@ -34,9 +34,13 @@ class Layout:
 
     def fits(self, other: "Layout") -> bool:
         """Whether flat observations and actions mean the same under both."""
-        named = self.obs[0][0] and other.obs[0][0]
         sizes = (self.obs_size, self.action_size) == (other.obs_size, other.action_size)
-        return sizes and (not named or self.obs == other.obs)
+        return sizes and self._entries == other._entries
+
+    @property
+    def _entries(self) -> list[tuple[str, int]]:
+        """Names and sizes, where there are several entries to be confused."""
+        return [(name, math.prod(shape)) for name, shape in self.obs] if self.obs[1:] else []
 
     def __str__(self) -> str:
         obs = ", ".join(f"{name} {shape}".strip() for name, shape in self.obs)
@@ -118,7 +122,9 @@ class Box:
 
     def from_unit(self, unit: jax.Array) -> jax.Array:
         center, radius = self._center_and_radius()
-        value = center + radius * unit
+        return self.clip(center + radius * unit)
+
+    def clip(self, value: jax.Array) -> jax.Array:
         # Not jnp.clip: on a CPU that may turn a NaN into a bound, and hide a divergence.
         return jnp.where(value < self.low, self.low, jnp.where(value > self.high, self.high, value))
 

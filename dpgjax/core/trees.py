@@ -1,15 +1,17 @@
-"""Pytree plumbing: frozen dataclasses, and the settings as pytrees."""
+"""Pytree plumbing: frozen dataclasses, and functions bound to their settings."""
 
 import dataclasses
-from typing import Any, TypeAlias, TypeVar, dataclass_transform
+import math
+from collections.abc import Callable
+from typing import Any, Generic, TypeAlias, TypeVar, dataclass_transform
 
 import jax
 import jax.numpy as jnp
+from jaxtyping import Array, Bool, PRNGKeyArray, PyTree
 
-from dpgjax.config.schema import TRACED, Section, subsection
-from dpgjax.config.settings import Settings
-
-Tree: TypeAlias = Any
+Tree: TypeAlias = PyTree
+Key: TypeAlias = PRNGKeyArray
+Number: TypeAlias = float | Array  # a setting that may be traced, batched and differentiated
 T = TypeVar("T")
 
 
@@ -20,58 +22,79 @@ def static(**kwargs: Any) -> Any:
 
 @dataclass_transform(frozen_default=True, field_specifiers=(static, dataclasses.field))
 def pytree(cls: type[T]) -> type[T]:
+    """Makes a class a frozen dataclass whose fields are leaves, unless they are `static()`."""
     return jax.tree_util.register_dataclass(dataclasses.dataclass(frozen=True)(cls))
 
 
-def select(condition: jax.Array, chosen: T, otherwise: T) -> T:
+def replace(tree: T, **changes: Tree) -> T:
+    """For dataclasses and named tuples alike."""
+    if hasattr(tree, "_replace"):
+        return tree._replace(**changes)
+    return dataclasses.replace(tree, **changes)  # type: ignore[type-var]
+
+
+@pytree
+class Bound(Generic[T]):
+    """A function with keyword arguments. Their floats are leaves, so they cause no compilation."""
+
+    numbers: dict[str, Tree]
+    function: Callable[..., T] = static()
+    fixed: tuple[tuple[str, object], ...] = static()
+
+    def __call__(self, *arguments: object) -> T:
+        return self.function(*arguments, **self.numbers, **dict(self.fixed))
+
+
+def bind(function: Callable[..., T], /, **arguments: object) -> Bound[T]:
+    numbers = {
+        name: value
+        for name, value in arguments.items()
+        if isinstance(value, float | Bound) or hasattr(value, "dtype")
+    }
+    fixed = tuple((name, value) for name, value in arguments.items() if name not in numbers)
+    return Bound(numbers, function, fixed)
+
+
+def select(condition: Bool[Array, "..."], chosen: T, otherwise: T) -> T:
     """`where` over trees, with the condition along the leading axes of every leaf."""
 
-    def pick(left: jax.Array, right: jax.Array) -> jax.Array:
+    def pick(left: Array, right: Array) -> Array:
         trailing = (1,) * (jnp.ndim(left) - jnp.ndim(condition))
         return jnp.where(jnp.reshape(condition, jnp.shape(condition) + trailing), left, right)
 
     return jax.tree.map(pick, chosen, otherwise)
 
 
-def take(tree: T, index: Any) -> T:
+@jax.custom_batching.custom_vmap
+def in_any_run(flag: Bool[Array, ""]) -> Bool[Array, ""]:
+    """One answer for all the runs under a `vmap`, so that a branch on it stays a branch."""
+    return flag
+
+
+@in_any_run.def_vmap
+def _over_runs(size: int, batched: list[bool], flags: Array) -> tuple[Array, bool]:
+    return in_any_run(flags.any()), False
+
+
+def take(tree: T, index: object) -> T:
     return jax.tree.map(lambda leaf: leaf[index], tree)
 
 
-def scaled(tree: T, factor: Any) -> T:
+def merge_axes(tree: T) -> T:
+    """[a, b, ...] to [a b, ...]."""
+    return jax.tree.map(lambda leaf: leaf.reshape(-1, *leaf.shape[2:]), tree)
+
+
+def scaled(tree: T, factor: Number) -> T:
     return jax.tree.map(lambda leaf: factor * leaf, tree)
 
 
-def path_name(path: Any) -> str:
-    return jax.tree_util.keystr(path, simple=True, separator=".")
+def tree_bytes(tree: Tree) -> int:
+    return sum(math.prod(leaf.shape) * leaf.dtype.itemsize for leaf in jax.tree.leaves(tree))
 
 
-def named_leaves(tree: Tree) -> dict[str, Any]:
-    return {path_name(path): leaf for path, leaf in jax.tree.leaves_with_path(tree)}
-
-
-def _register(section: type[Section]) -> None:
-    leaves = [
-        name
-        for name, field in section.model_fields.items()
-        if TRACED in field.metadata or subsection(field) is not None
-    ]
-    fixed = [name for name in section.model_fields if name not in leaves]
-
-    def flatten(node: Section) -> Any:
-        children = [(jax.tree_util.GetAttrKey(name), getattr(node, name)) for name in leaves]
-        return children, tuple(getattr(node, name) for name in fixed)
-
-    def unflatten(structure: Any, children: Any) -> Section:
-        values = zip([*fixed, *leaves], [*structure, *children], strict=True)
-        return section.model_construct(**dict(values))
-
-    jax.tree_util.register_pytree_with_keys(section, flatten, unflatten)
-
-
-def _sections(root: type[Section]) -> set[type[Section]]:
-    inner = filter(None, map(subsection, root.model_fields.values()))
-    return {root}.union(*map(_sections, inner))
-
-
-for _section in _sections(Settings):
-    _register(_section)
+def named_leaves(tree: Tree) -> dict[str, Tree]:
+    return {
+        jax.tree_util.keystr(path, simple=True, separator="."): leaf
+        for path, leaf in jax.tree.leaves_with_path(tree)
+    }

@@ -1,26 +1,26 @@
 """The paper's update rules. None of them forms a Jacobian, a feature matrix or a Fisher matrix."""
 
 from collections.abc import Callable
-from typing import Any, TypeAlias
+from typing import TypeAlias
 
 import chex
 import jax
 import jax.numpy as jnp
 from jax.flatten_util import ravel_pytree
-from jaxtyping import Array, ArrayLike, Float
+from jaxtyping import Array, ArrayLike, Float, PyTree
 
-Params: TypeAlias = Any
-PolicyFunction: TypeAlias = Callable[[Params, Any], Array]
+Params: TypeAlias = PyTree
+PolicyFunction: TypeAlias = Callable[[Params, PyTree], Array]
 CriticValues: TypeAlias = Callable[[Params], Float[Array, "batch"]]
 
 
-def actor_jacobian(policy: PolicyFunction, theta: Params, obs: Any) -> Float[Array, "d m"]:
+def actor_jacobian(policy: PolicyFunction, theta: Params, obs: PyTree) -> Float[Array, "d m"]:
     """∇μ at one observation, with rows in `ravel_pytree` order. For analysis, not training."""
     flat, unravel = ravel_pytree(theta)
     return jax.jacrev(lambda params: jnp.ravel(policy(unravel(params), obs)))(flat).T
 
 
-def actor_direction(policy: PolicyFunction, theta: Params, w: Params, obs_batch: Any) -> Params:
+def actor_direction(policy: PolicyFunction, theta: Params, w: Params, obs_batch: PyTree) -> Params:
     """The batch mean of ∇μ ∇μᵀ w (Algorithm 1, line 13), shaped like `theta`."""
     theta = jax.tree.map(jnp.asarray, theta)
     w = jax.tree.map(lambda like, leaf: jnp.asarray(leaf, like.dtype), theta, w)

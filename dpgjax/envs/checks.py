@@ -10,7 +10,7 @@ import numpy as np
 from dpgjax.core.spaces import Layout
 from dpgjax.core.trees import Tree, named_leaves
 from dpgjax.envs.interface import Env
-from dpgjax.envs.rollouts import random_rollouts
+from dpgjax.envs.rollouts import random_transitions
 from dpgjax.envs.stepping import Simulator, by_a_later_limit, by_step_env, has_own_step, raw_reset
 from dpgjax.errors import InputError
 from dpgjax.plugins import blamed_on
@@ -84,13 +84,13 @@ def check_values(env: Env) -> None:
     @jax.jit
     def probe(env: Env) -> Any:
         bounds = env.action_bounds()
-        return bounds, random_rollouts(env, bounds, jax.random.key(0), chains=8, steps=8)
+        return bounds, random_transitions(env, bounds, jax.random.key(0), chains=8, rows=8)
 
     bounds, steps = jax.device_get(probe(env))
     if not np.all(bounds.low <= bounds.high):
         raise InputError(f"env: the action bounds are {bounds.low} to {bounds.high}")
     for what, values in (("observation", (steps.obs, steps.next_obs)), ("reward", [steps.reward])):
-        if not all(np.isfinite(value[steps.alive]).all() for value in values):
+        if not all(np.isfinite(value).all() for value in values):
             raise InputError(
                 f"env: it gave a non-finite {what} (NaN or infinity) in a live episode, "
                 "within 8 random steps of a reset"

@@ -2,12 +2,13 @@
 
 import dataclasses
 from collections.abc import Callable
-from typing import Any, NamedTuple, Self
+from typing import Any, NamedTuple, Protocol, Self
 
 import jax
 import jax.numpy as jnp
 
 from dpgjax.core.spaces import Box, Layout
+from dpgjax.core.transitions import Transition
 from dpgjax.core.trees import Tree, named_leaves, pytree, static
 from dpgjax.envs.stepping import Simulator, StepRule, raw_reset
 
@@ -20,6 +21,31 @@ class Step(NamedTuple):
     reward: jax.Array
     terminated: jax.Array
     truncated: jax.Array
+
+    def after(self, obs: jax.Array, action: jax.Array) -> Transition:
+        return Transition(obs, action, self.reward, self.obs, self.terminated, self.truncated)
+
+
+class Spaces(Protocol):
+    """What every env has, whether JAX or the host steps it."""
+
+    @property
+    def layout(self) -> Layout: ...
+
+    def action_bounds(self) -> Box: ...
+
+    def obs_bounds(self) -> Box: ...
+
+
+class Simulated(Spaces, Protocol):
+    """A pure env: a state can be stepped twice, and `vmap` makes lanes."""
+
+    @property
+    def horizon(self) -> int | jax.Array: ...
+
+    def reset(self, key: jax.Array) -> tuple[jax.Array, Tree]: ...
+
+    def step(self, key: jax.Array, state: Tree, action: jax.Array) -> Step: ...
 
 
 @pytree
@@ -39,7 +65,7 @@ class Env:
         return dataclasses.replace(self, params=dataclasses.replace(self.params, **changes))
 
     @property
-    def horizon(self) -> Any:
+    def horizon(self) -> int | jax.Array:
         return self.params.max_steps_in_episode
 
     def action_bounds(self) -> Box:

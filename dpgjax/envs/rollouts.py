@@ -1,14 +1,16 @@
 """Whole episodes: recorded trajectories, and returns."""
 
 from collections.abc import Callable
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
+from jaxtyping import Array, Float
 
 from dpgjax.core.spaces import Box
-from dpgjax.core.trees import Tree, select
-from dpgjax.envs.interface import Env
+from dpgjax.core.transitions import BLOCK, Transition
+from dpgjax.core.trees import Key, Number, Tree, in_any_run, select
+from dpgjax.envs.interface import Simulated
 
 # Random actions that persist for a while reach states that white noise never does.
 WARMUP_CORRELATION = 0.9
@@ -27,16 +29,16 @@ class Trajectory(NamedTuple):
 
 
 def rollout(
-    env: Env,
-    act: Callable[[jax.Array, Any], jax.Array],
+    env: Simulated,
+    act: Callable[[jax.Array, Tree], jax.Array],
     start: tuple[jax.Array, Tree],
     keys: jax.Array,
-    inputs: Any = None,
+    inputs: Tree = None,
     time_limit: bool = True,
 ) -> Trajectory:
     """One step for each key from `start`. `act(obs, inputs[t])` is in the env's units."""
 
-    def advance(carry: Any, per_step: Any) -> tuple[Any, Trajectory]:
+    def advance(carry: Tree, per_step: Tree) -> tuple[Tree, Trajectory]:
         (obs, state), alive = carry
         key, extra = per_step
         action = act(obs, extra)
@@ -50,41 +52,74 @@ def rollout(
     return jax.lax.scan(advance, (start, jnp.array(True)), (keys, inputs))[1]
 
 
-def correlated(previous: jax.Array, normal: jax.Array, correlation: Any) -> jax.Array:
+def correlated(previous: jax.Array, normal: jax.Array, correlation: Number) -> jax.Array:
     """The next value of a unit-variance AR(1) process."""
     return correlation * previous + jnp.sqrt(1 - correlation**2) * normal
 
 
-def random_rollouts(env: Env, bounds: Box, key: jax.Array, chains: int, steps: int) -> Trajectory:
-    """Episodes of random actions, as [chains, steps, ...]."""
+def random_transitions(
+    env: Simulated, bounds: Box, key: Key, chains: int, rows: int, stride: int | Array = 1
+) -> Transition:
+    """Random actions, as [chains, rows, ...]: every `stride`-th step. Episodes that end restart."""
 
-    def one(keys: jax.Array) -> Trajectory:
-        normal = jax.random.normal(keys[0], (steps + 1, env.layout.action_size))
-        _, noise = jax.lax.scan(
-            lambda last, new: (correlated(last, new, WARMUP_CORRELATION),) * 2,
-            normal[0],
-            normal[1:],
-        )
+    def chain(keys: Key) -> Transition:
+        normal = jax.random.normal(keys[0], (rows + 1, env.layout.action_size))
         start = env.reset(keys[1])
-        return rollout(env, lambda _, unit: bounds.from_unit(unit), start, keys[2:], noise)
 
-    return jax.vmap(one)(jax.random.split(key, (chains, steps + 2)))
+        def move(carry: Tree, key: Key, normal: Array) -> tuple[Tree, Transition]:
+            (obs, state), noise = carry
+            noise = correlated(noise, normal, WARMUP_CORRELATION)
+            step = env.step(key, state, action := bounds.from_unit(noise))
+            ended = step.terminated | step.truncated
+            return (select(ended, start, step[:2]), noise), step.after(obs, action)
+
+        def row(carry: Tree, drawn: tuple[Key, Array]) -> tuple[Tree, Transition]:
+            if isinstance(stride, int) and stride == 1:
+                return move(carry, *drawn)
+
+            def skip(index: Array, moved: Tree) -> Tree:
+                key = jax.random.fold_in(drawn[0], index)
+                return move(moved[0], key, jax.random.normal(key, drawn[1].shape))
+
+            like = jax.eval_shape(move, carry, *drawn)[1]
+            return jax.lax.fori_loop(0, stride, skip, (carry, jax.tree.map(jnp.zeros_like, like)))
+
+        return jax.lax.scan(row, (start, normal[0]), (keys[2:], normal[1:]))[1]
+
+    return jax.vmap(chain)(jax.random.split(key, (chains, rows + 2)))
 
 
-def episode_returns(env: Env, act: Callable[[jax.Array], jax.Array], keys: jax.Array) -> jax.Array:
-    """The undiscounted return of the episode that starts at `reset(key)`, for each key."""
+class Episodes(NamedTuple):
+    returns: Float[Array, " episodes"]  # undiscounted
+    chatter: Float[Array, " episodes"]  # the mean change of an action in a step, in the env's units
 
-    def running(carry: Any) -> jax.Array:
-        time, _, _, alive, _ = carry
-        return (time < env.horizon) & alive.any()
 
-    def advance(carry: Any) -> Any:
-        time, obs, state, alive, total = carry
-        # Counted down from the top, so that no step reuses a key that the reset split off.
-        step_keys = jax.vmap(jax.random.fold_in, (0, None))(keys, ~time)
-        step = jax.vmap(env.step)(step_keys, state, jax.vmap(act)(obs))
-        total += jnp.where(alive, step.reward, 0)
-        return time + 1, step.obs, step.state, alive & ~(step.terminated | step.truncated), total
+def step_keys(keys: Key, time: Array) -> Key:
+    """Counted down from the top, so that no step reuses a key that the reset split off."""
+    return jax.vmap(jax.random.fold_in, (0, None))(keys, ~time)
 
-    start = (jnp.uint32(0), *jax.vmap(env.reset)(keys), jnp.ones(len(keys), bool))
-    return jax.lax.while_loop(running, advance, (*start, jnp.zeros(len(keys))))[-1]
+
+def play(env: Simulated, act: Callable[[Array], Array], keys: Key) -> Episodes:
+    """The episode that starts at `reset(key)`, for each key."""
+
+    def advance(carry: Tree, _: None) -> tuple[Tree, None]:
+        time, obs, state, alive, previous, (total, lost, moved, steps) = carry
+        action = jax.vmap(act)(obs)
+        step = jax.vmap(env.step)(step_keys(keys, time), state, action)
+        # Kahan's sum: a plain one drifts by 1% over a million steps.
+        addend = jnp.where(alive, step.reward, 0) - lost
+        grown = total + addend
+        lost = jnp.where(jnp.isfinite(grown), (grown - total) - addend, 0)
+        moved += jnp.where(alive & (time > 0), jnp.abs(action - previous).mean(axis=1), 0)
+        going = alive & ~(step.terminated | step.truncated) & (time + 1 < env.horizon)
+        return (time + 1, *step[:2], going, action, (grown, lost, moved, steps + going)), None
+
+    zeros, actions = jnp.zeros(len(keys)), jnp.zeros((len(keys), env.layout.action_size))
+    start = (jnp.uint32(0), *jax.vmap(env.reset)(keys), jnp.ones(len(keys), bool), actions)
+    # An accelerator waits for the host at each pass of a loop whose count is not fixed.
+    total, _, moved, steps = jax.lax.while_loop(
+        lambda carry: in_any_run(carry[3].any()),
+        lambda carry: jax.lax.scan(advance, carry, length=BLOCK)[0],
+        (*start, (zeros,) * 4),
+    )[-1]
+    return Episodes(total, moved / jnp.maximum(steps, 1))

@@ -1,6 +1,5 @@
 """The true transitions of a gymnax env or wrapper, whose own `step` hides them behind resets."""
 
-import dataclasses
 import functools
 import inspect
 from collections.abc import Callable
@@ -10,7 +9,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from dpgjax.core.trees import Tree, select
+from dpgjax.core.trees import Tree, replace, select
 from dpgjax.errors import InputError
 
 Simulator: TypeAlias = Any  # gymnax envs and wrappers share methods, but no base class
@@ -58,9 +57,7 @@ def _own_step(simulator: Simulator, *arguments: Tree) -> tuple[Any, ...]:
 
 
 def _limited(params: Tree, steps: Any) -> Tree:
-    if hasattr(params, "_replace"):
-        return params._replace(max_steps_in_episode=steps)
-    return dataclasses.replace(params, max_steps_in_episode=steps)
+    return replace(params, max_steps_in_episode=steps)
 
 
 @functools.partial(jax.jit, static_argnums=0)

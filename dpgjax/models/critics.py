@@ -1,86 +1,117 @@
 """The compatible critic: Q(s, a) = (a - μ(s))ᵀ∇μ(s)ᵀw + V(s) + curvature."""
 
 import dataclasses
-from typing import Any, NamedTuple, Self
+from collections.abc import Callable
+from typing import NamedTuple, Self, TypeAlias
 
 import jax
 import jax.numpy as jnp
 from jax.flatten_util import ravel_pytree
+from jaxtyping import Array, Float, Shaped
 
-from dpgjax.config.settings import Settings
-from dpgjax.core.trees import pytree, static
+from dpgjax.core.transitions import Probes, States
+from dpgjax.core.trees import Key, Number, pytree, replace, static
 from dpgjax.core.updates import CriticValues, Params
 from dpgjax.errors import InputError
-from dpgjax.models.features import Encoder, build_encoder
-from dpgjax.models.networks import MLP, Linear, Model
-from dpgjax.models.policies import Policy
-from dpgjax.models.scaling import Scales
-from dpgjax.plugins import blamed_on, resolve
+from dpgjax.models.features import Encoder, FeatureMaker
+from dpgjax.models.networks import Model
+from dpgjax.models.policies import Explorer, Policy
+from dpgjax.models.scaling import Scales, Units
+from dpgjax.plugins import blamed_on
+
+Actions: TypeAlias = Float[Array, "P M m"]
+Advantage: TypeAlias = Callable[[Policy, Params, States, Actions], Float[Array, "P M"]]
 
 
 class Weights(NamedTuple):
-    """The critic's parameters. The actor reads `advantage` alone, which is shaped like theta."""
+    """The critic's parameters. `advantage` is the paper's w, and is shaped like theta."""
 
     advantage: Params
     baseline: Params | None
-    curvature: jax.Array | None  # the upper triangle of a matrix
-    spread: jax.Array | None  # stochastic-ac: the score features of the log standard deviation
+    curvature: Array | None  # the upper triangle of a matrix
+    spread: Array | None  # stochastic-ac: the score features of the log standard deviation
 
 
-class States(NamedTuple):
-    """Flat observations with their codes. `baseline_code` is None if V shares the actor's."""
+def action_slopes(
+    policy: Policy, w: Params, features: Shaped[Array, "M k"]
+) -> tuple[Float[Array, "M m"], Float[Array, "M m"]]:
+    """μ(s), and the critic's action gradient ∇μ(s)ᵀw."""
+    return jax.jvp(lambda theta: policy.with_theta(theta).means(features), (policy.theta,), (w,))
 
-    obs: jax.Array
-    code: jax.Array
-    baseline_code: jax.Array | None
+
+def centered(policy: Policy, w: Params, states: States, actions: Actions) -> Array:
+    """φ = ∇μ(s) (a - μ(s))."""
+    means, slopes = action_slopes(policy, w, states.features)
+    return jnp.sum((actions - means) * slopes, axis=-1)
+
+
+def uncentered(policy: Policy, w: Params, states: States, actions: Actions) -> Array:
+    """φ = ∇μ(s) a."""
+    return jnp.sum(actions * action_slopes(policy, w, states.features)[1], axis=-1)
+
+
+@dataclasses.dataclass(frozen=True)
+class OwnAdvantage:
+    phi: Callable[[Array, Array], Array]
+
+    def __call__(self, policy: Policy, w: Params, states: States, actions: Actions) -> Array:
+        flat = ravel_pytree(w)[0]
+        with blamed_on("critic.advantage"):
+            features = jax.vmap(jax.vmap(self.phi), (None, 0))(policy.scaler(states.obs), actions)
+        if features.shape[2:] != flat.shape:
+            raise InputError(
+                f"critic.advantage: phi has shape {features.shape[2:]}, "
+                f"but theta has {flat.size} entries"
+            )
+        return features @ flat
 
 
 @pytree
 class Critic:
-    """Everything about Q but its weights. Values are in units of `reward_scale`."""
+    """Everything about Q but its weights. Its values are in `units`."""
 
     encoder: Encoder | None
-    reward_scale: jax.Array
-    value_offset: jax.Array
+    units: Units
     baseline: Model | None = static()
-    advantage: Any = static()
+    advantage: Advantage = static()
 
-    def encode(self, policy: Policy, obs: jax.Array) -> States:
-        """For observations with any leading axes."""
-        flat = obs.reshape(-1, obs.shape[-1])
+    def encode(self, policy: Policy, obs: Float[Array, "*rows n"]) -> States:
+        return Explorer(policy, None, self.encoder).encode(obs)
 
-        def codes(encoder: Encoder) -> jax.Array:
-            code = jax.vmap(encoder)(policy.scaler(flat))
-            return code.reshape(obs.shape[:-1] + code.shape[1:])
+    def terms(
+        self, policy: Policy, batch: Probes
+    ) -> tuple[CriticValues, CriticValues, Array, Array]:
+        """(q, q_next, reward, discount), as the update rules take them."""
+        return (
+            self.q(policy, batch.states, batch.action, batch.spread),
+            self.q(policy, batch.next_states, batch.next_action, batch.spread),
+            self.units.reward(batch.reward, batch.discount).ravel(),
+            batch.discount.ravel(),
+        )
 
-        return States(obs, codes(policy.encoder), codes(self.encoder) if self.encoder else None)
-
-    def scaled_reward(self, reward: jax.Array, discount: jax.Array) -> jax.Array:
-        # Offsetting values, and not rewards, leaves the worth of ending an episode unchanged.
-        return (reward - (1 - discount) * self.value_offset) * (1 / self.reward_scale)
-
-    def centered(self, td_errors: jax.Array, discount: jax.Array, share: Any) -> Self:
+    def recentered(self, td_errors: Array, discount: Array, share: Number) -> Self:
         """TD learns V's constant 1 / (1 - γ) times slower than the rest, which bend to make up.
 
         So the offset takes its own TD step, that much larger. The fixed point stays where it is.
         """
-        step = share * self.reward_scale * jnp.sum(td_errors) / jnp.sum(1 - discount)
-        return dataclasses.replace(self, value_offset=self.value_offset + step)
+        scale, offset = self.units.value_scale, self.units.value_offset
+        step = share * scale * jnp.sum(td_errors) / jnp.sum(1 - discount)
+        return replace(self, units=Units(scale, offset + step))
 
     def q(
-        self, policy: Policy, states: States, offsets: jax.Array | None, spread: jax.Array
+        self, policy: Policy, states: States, actions: Actions | None, spread: Float[Array, " m"]
     ) -> CriticValues:
-        """Q at a = μ(s) + offsets, flattened. `offsets` is [probes, states, m], or None for μ."""
+        """Q as a function of the weights, flattened. With no `actions` it is Q(s, μ(s))."""
         states = jax.tree.map(lambda leaf: leaf.reshape(-1, leaf.shape[-1]), states)
-        if offsets is None and self.advantage != "centered":
-            offsets = jnp.zeros((1, len(states.obs), policy.layout.action_size))
+        if actions is None and self.advantage is centered:
+            return lambda w: self.heads(w, states)[:, 0]
+        means = policy.means(states.features)
+        tried = means[None] if actions is None else actions
+        z = (tried - means) / spread
 
-        def values(w: Weights) -> jax.Array:
+        def values(w: Weights) -> Array:
             heads = self.heads(w, states)
-            if offsets is None:
-                return heads[:, 0]
-            total = heads[:, 0] + self._advantages(policy, w.advantage, states, offsets)
-            z = offsets / spread
+            total = heads[:, 0] + self.advantage(policy, w.advantage, states, tried)
             if w.curvature is not None:
                 size = z.shape[-1]
                 upper = jnp.zeros((size, size)).at[jnp.triu_indices(size)].set(w.curvature)
@@ -93,63 +124,40 @@ class Critic:
 
         return values
 
-    def heads(self, w: Weights, states: States) -> jax.Array:
+    def heads(self, w: Weights, states: States) -> Float[Array, "M heads"]:
         """V(s) in column 0, then the state-dependent curvature of each action, if any."""
         if self.baseline is None:
             return jnp.zeros((len(states.obs), 1))
-        code = states.code if states.baseline_code is None else states.baseline_code
-        return jax.vmap(self.baseline.apply, (None, 0))(w.baseline, code)
-
-    def _advantages(
-        self, policy: Policy, w: Params, states: States, offsets: jax.Array
-    ) -> jax.Array:
-        actions, slopes = action_slopes(policy, w, states.code)
-        if self.advantage == "centered":
-            return jnp.sum(offsets * slopes, axis=-1)
-        if self.advantage == "uncentered":
-            return jnp.sum((actions + offsets) * slopes, axis=-1)
-        phi = jax.vmap(jax.vmap(self.advantage), (None, 0))
-        return phi(policy.scaler(states.obs), actions + offsets) @ ravel_pytree(w)[0]
+        return jax.vmap(self.baseline.apply, (None, 0))(w.baseline, baseline_inputs(states))
 
 
-def action_slopes(policy: Policy, w: Params, codes: jax.Array) -> tuple[jax.Array, jax.Array]:
-    """μ(s), and the critic's action gradient ∇μ(s)ᵀw."""
-    act = jax.vmap(policy.mu, (None, 0))
-    return jax.jvp(lambda theta: act(theta, codes), (policy.theta,), (w,))
+def baseline_inputs(states: States) -> Array:
+    return states.features if states.baseline_features is None else states.baseline_features
 
 
-def build_critic(
-    settings: Settings, key: jax.Array, policy: Policy, scales: Scales
-) -> tuple[Critic, Weights]:
-    feature_key, model_key = jax.random.split(key)
-    visited, region = scales.in_units_of(policy.scaler)
-    spec = settings.baseline_features
-    encoder = None if spec is None else build_encoder(spec, feature_key, visited, region)
-    source = encoder or policy.encoder
-    actions = policy.layout.action_size
-    heads = 1 + actions * (settings.curvature == "state")
-    models: dict[str, Model] = {
-        "linear": Linear(source.size, heads),
-        "mlp": MLP(settings.critic.hidden, heads),
-    }
-    baseline = models.get(settings.baseline)
-    pairs = actions * (actions + 1) // 2
-    weights = Weights(
-        advantage=jax.tree.map(jnp.zeros_like, policy.theta),
-        baseline=baseline and baseline.init(model_key, source(visited[0])),
-        curvature=None if settings.curvature == "none" else jnp.zeros(pairs),
-        spread=jnp.zeros(actions) if settings.algorithm == "stochastic-ac" else None,
-    )
-    advantage = settings.critic.advantage
-    if advantage not in ("centered", "uncentered"):
-        advantage = _checked_phi(resolve(advantage, "critic.advantage"), policy, visited[0])
-    return Critic(encoder, scales.reward_scale, scales.value_offset, baseline, advantage), weights
+@pytree
+class CriticMaker:
+    features: FeatureMaker | None  # V's own; None if it shares the actor's
+    baseline: Callable[[int, int], Model] | None
+    advantage: Advantage = static()
+    curved: bool = static()
+    curved_by_state: bool = static()
 
-
-def _checked_phi(phi: Any, policy: Policy, obs: jax.Array) -> Any:
-    size = sum(leaf.size for leaf in jax.tree.leaves(policy.theta))
-    with blamed_on("critic.advantage"):
-        shape = jax.eval_shape(phi, obs, jnp.zeros(policy.layout.action_size)).shape
-    if shape != (size,):
-        raise InputError(f"critic.advantage: phi has shape {shape}, but theta has {size} entries")
-    return phi
+    def __call__(self, key: Key, policy: Policy, scales: Scales) -> tuple[Critic, Weights]:
+        feature_key, model_key = jax.random.split(key)
+        visited, region = scales.in_units_of(policy.scaler)
+        encoder = self.features(feature_key, visited, region) if self.features else None
+        inputs, actions = encoder or policy.encoder, policy.layout.action_size
+        heads = 1 + actions * self.curved_by_state
+        baseline = self.baseline(inputs.size, heads) if self.baseline else None
+        weights = Weights(
+            advantage=jax.tree.map(jnp.zeros_like, policy.theta),
+            baseline=baseline and baseline.init(model_key, inputs(visited[0])),
+            curvature=jnp.zeros(actions * (actions + 1) // 2) if self.curved else None,
+            spread=None,
+        )
+        critic = Critic(encoder, scales.units, baseline, self.advantage)
+        if isinstance(self.advantage, OwnAdvantage):  # to fail now, if at all
+            states = critic.encode(policy, scales.visited[:1])
+            self.advantage(policy, policy.theta, states, jnp.zeros((1, 1, actions)))
+        return critic, weights

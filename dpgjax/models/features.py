@@ -4,17 +4,17 @@ import functools
 import itertools
 import math
 from collections.abc import Callable
-from typing import Protocol
+from typing import Protocol, TypeAlias
 
 import jax
 import jax.numpy as jnp
 import numpy as np
+from jaxtyping import Array, Float
 
-from dpgjax.config.settings import FEATURE_KINDS, Features
 from dpgjax.core.spaces import Box
-from dpgjax.core.trees import pytree, static
+from dpgjax.core.trees import Key, Number, pytree, static
 from dpgjax.errors import InputError
-from dpgjax.plugins import blamed_on, resolve
+from dpgjax.plugins import blamed_on
 
 MAX_FEATURES = 2**24
 MAX_MONOMIALS = 100_000
@@ -22,12 +22,16 @@ MAX_RBFS = 2**14
 
 
 class Encoder(Protocol):
-    """Maps an observation to a code: a feature vector, or the indices of the active features."""
+    """Maps an observation to a feature vector, or to the indices of the active features."""
 
     @property
     def size(self) -> int: ...
 
     def __call__(self, obs: jax.Array) -> jax.Array: ...
+
+
+Visited: TypeAlias = Float[Array, "rows n"]  # scaled observations from the warm-up
+FeatureMaker: TypeAlias = Callable[[Key, Visited, Box], Encoder]
 
 
 @functools.cache
@@ -106,7 +110,7 @@ class Fourier:
 
 @pytree
 class Tiles:
-    """Tile coding over a box. The code holds one active index for each tiling."""
+    """Tile coding over a box. It gives one active index for each tiling."""
 
     low: jax.Array
     cells_per_unit: jax.Array
@@ -137,53 +141,51 @@ class OwnFeatures:
         return jnp.asarray(self.function(obs), obs.dtype).ravel()
 
 
-def needs_states(spec: Features) -> bool:
-    return spec.kind in ("rbf", "tile")
+def polynomial(key: Key, visited: Visited, region: Box, *, degree: int, bias: bool) -> Encoder:
+    encoder = Polynomial(visited.shape[-1], degree, bias)
+    _check_size("degree", encoder.size, MAX_MONOMIALS, visited)
+    return encoder
 
 
-def build_encoder(spec: Features, key: jax.Array, visited: jax.Array, box: Box) -> Encoder:
-    """`visited` holds scaled states [n, inputs], and `box` the region to cover."""
-    inputs = visited.shape[-1]
-    if spec.kind not in FEATURE_KINDS:
-        function = resolve(spec.kind, "features.kind")
-        with blamed_on("features.kind"):
-            return OwnFeatures(function, jax.eval_shape(OwnFeatures(function, 0), visited[0]).size)
-    _check_size(spec, inputs)
-    if spec.kind in ("identity", "polynomial"):
-        return Polynomial(inputs, 1 if spec.kind == "identity" else spec.degree, spec.bias)
-    if spec.kind == "tile":
-        return Tiles(box.low, (spec.bins - 1) / (box.high - box.low), spec.tilings, spec.bins)
-    if spec.kind == "fourier":
-        normal = jax.random.normal(key, (inputs, spec.count))
-        return Fourier(normal / spec.width, jnp.linspace(0, 2 * jnp.pi, spec.count, endpoint=False))
-    if spec.centers == "box":
-        visited = box.low + (box.high - box.low) * _even_points(8 * spec.count, inputs)
-    centers, spacing = _farthest_points(visited, spec.count)
-    unit = RadialBasis(centers, spec.width * spacing, jnp.ones(()))
-    some = centers.T[:: max(1, spec.count // 64)]
+def tiles(key: Key, visited: Visited, region: Box, *, tilings: int, bins: int) -> Encoder:
+    _check_size("bins", tilings * bins ** min(visited.shape[-1], 64), MAX_FEATURES, visited)
+    return Tiles(region.low, (bins - 1) / (region.high - region.low), tilings, bins)
+
+
+def fourier(key: Key, visited: Visited, region: Box, *, count: int, width: Number) -> Encoder:
+    normal = jax.random.normal(key, (visited.shape[-1], count))
+    return Fourier(normal / width, jnp.linspace(0, 2 * jnp.pi, count, endpoint=False))
+
+
+def radial_basis(
+    key: Key, visited: Visited, region: Box, *, count: int, width: Number, fills_region: bool
+) -> Encoder:
+    _check_size("count", count, MAX_RBFS, visited)
+    if fills_region:
+        from scipy.stats import qmc  # slow to import
+
+        points = qmc.Halton(visited.shape[-1], rng=0).random(8 * count)
+        visited = region.low + (region.high - region.low) * points
+    centers, spacing = _farthest_points(visited, count)
+    unit = RadialBasis(centers, width * spacing, jnp.ones(()))
+    some = centers.T[:: max(1, count // 64)]
     mean_square = jnp.sum(jax.vmap(unit)(some) ** 2) / len(some)
     return RadialBasis(centers, unit.width, jax.lax.rsqrt(mean_square))
 
 
-def _check_size(spec: Features, inputs: int) -> None:
-    key, size, limit = {
-        "polynomial": ("degree", math.comb(inputs + spec.degree, spec.degree), MAX_MONOMIALS),
-        "tile": ("bins", spec.tilings * spec.bins ** min(inputs, 64), MAX_FEATURES),
-        "rbf": ("count", spec.count, MAX_RBFS),
-    }.get(spec.kind, ("count", 0, MAX_FEATURES))
+def own_features(
+    key: Key, visited: Visited, region: Box, *, function: Callable[[jax.Array], jax.Array]
+) -> Encoder:
+    with blamed_on("features.kind"):
+        return OwnFeatures(function, jax.eval_shape(OwnFeatures(function, 0), visited[0]).size)
+
+
+def _check_size(key: str, size: int, limit: int, visited: Visited) -> None:
     if size > limit:
         raise InputError(
-            f"features.{key}: over {inputs} observation dimensions this makes more than "
-            f"{limit:,} {spec.kind} features, the limit"
+            f"features.{key}: over {visited.shape[-1]} observation dimensions this makes more "
+            f"than {limit:,} features, the limit"
         )
-
-
-def _even_points(count: int, inputs: int) -> np.ndarray:
-    """A low-discrepancy sequence in the unit cube, from powers of a generalised golden ratio."""
-    ratio = 2.0
-    for _ in range(32):
-        ratio = (1 + ratio) ** (1 / (inputs + 1))
-    return (0.5 + np.outer(np.arange(count), ratio ** -np.arange(1.0, inputs + 1))) % 1
 
 
 def _farthest_points(points: jax.Array, count: int) -> tuple[jax.Array, jax.Array]:

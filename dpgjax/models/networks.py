@@ -1,4 +1,4 @@
-"""Functions of a code with parameters: linear, MLP, and the user's own."""
+"""Functions of features, with parameters: linear, MLP, and the user's own."""
 
 import dataclasses
 import functools
@@ -10,17 +10,18 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
+from dpgjax.core.trees import Number
 from dpgjax.core.updates import Params
 from dpgjax.errors import InputError
-from dpgjax.plugins import blamed_on, resolve
+from dpgjax.plugins import blamed_on
 
 
 class Model(Protocol):
-    """The protocol of a Flax Linen module. `code` is one input, not a batch."""
+    """The protocol of a Flax Linen module. `inputs` is one input, not a batch."""
 
-    def init(self, key: jax.Array, code: jax.Array) -> Params: ...
+    def init(self, key: jax.Array, inputs: jax.Array) -> Params: ...
 
-    def apply(self, params: Params, code: jax.Array) -> jax.Array: ...
+    def apply(self, params: Params, inputs: jax.Array) -> jax.Array: ...
 
 
 @dataclasses.dataclass(frozen=True)
@@ -28,28 +29,29 @@ class Linear:
     inputs: int
     outputs: int
 
-    def init(self, key: jax.Array, code: jax.Array) -> Params:
+    def init(self, key: jax.Array, inputs: jax.Array) -> Params:
         return jnp.zeros((self.outputs, self.inputs))
 
-    def randomized(self, params: Params, key: jax.Array, scale: Any) -> Params:
+    def randomized(self, params: Params, key: jax.Array, scale: Number) -> Params:
         return scale / math.sqrt(self.inputs) * jax.random.normal(key, params.shape)
 
-    def apply(self, params: Params, code: jax.Array) -> jax.Array:
-        if jnp.issubdtype(code.dtype, jnp.integer):
-            active = params.at[:, code].get(mode="promise_in_bounds", wrap_negative_indices=False)
-            return active.sum(axis=1) / math.sqrt(len(code))
-        return params @ code
+    def apply(self, params: Params, inputs: jax.Array) -> jax.Array:
+        if jnp.issubdtype(inputs.dtype, jnp.integer):
+            active = params.at[:, inputs].get(mode="promise_in_bounds", wrap_negative_indices=False)
+            return active.sum(axis=1) / math.sqrt(len(inputs))
+        return params @ inputs
 
 
 @dataclasses.dataclass(frozen=True)
 class MLP:
-    """ReLU layers with normalised pre-activations. The output starts at zero."""
+    """ReLU layers, by default with RMS-normalised pre-activations. The output starts at zero."""
 
     hidden: tuple[int, ...]
     outputs: int
+    normalized: bool = True
 
-    def init(self, key: jax.Array, code: jax.Array) -> Params:
-        shapes = list(zip((len(code), *self.hidden), self.hidden, strict=False))
+    def init(self, key: jax.Array, inputs: jax.Array) -> Params:
+        shapes = list(zip((len(inputs), *self.hidden), self.hidden, strict=False))
         # One draw for all layers, because each call to the generator is compiled apart.
         ends = np.cumsum([0, *(rows * columns for rows, columns in shapes)])
         normal = jax.random.normal(key, (ends[-1],))
@@ -60,22 +62,24 @@ class MLP:
             }
             for shape, start, end in zip(shapes, ends, ends[1:], strict=False)
         ]
-        last = (len(code), *self.hidden)[-1]
+        last = (len(inputs), *self.hidden)[-1]
         return [
             *layers,
             {"weight": jnp.zeros((last, self.outputs)), "bias": jnp.zeros(self.outputs)},
         ]
 
-    def randomized(self, params: Params, key: jax.Array, scale: Any) -> Params:
+    def randomized(self, params: Params, key: jax.Array, scale: Number) -> Params:
         last = params[-1]
         weight = Linear(*last["weight"].shape).randomized(last["weight"], key, scale)
         return [*params[:-1], last | {"weight": weight}]
 
-    def apply(self, params: Params, code: jax.Array) -> jax.Array:
+    def apply(self, params: Params, inputs: jax.Array) -> jax.Array:
         for layer in params[:-1]:
-            code = code @ layer["weight"] + layer["bias"]
-            code = jax.nn.relu(code * jax.lax.rsqrt(jnp.mean(code**2) + 1e-6))
-        return code @ params[-1]["weight"] + params[-1]["bias"]
+            inputs = inputs @ layer["weight"] + layer["bias"]
+            if self.normalized:
+                inputs *= jax.lax.rsqrt(jnp.mean(inputs**2) + 1e-6)
+            inputs = jax.nn.relu(inputs)
+        return inputs @ params[-1]["weight"] + params[-1]["bias"]
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
@@ -85,7 +89,7 @@ class Network:
     apply: Callable[[Params, jax.Array], jax.Array]
     theta: Params | Callable[[jax.Array], Params]
 
-    def init(self, key: jax.Array, code: jax.Array) -> Params:
+    def init(self, key: jax.Array, inputs: jax.Array) -> Params:
         theta = self.theta(key) if callable(self.theta) else self.theta
         return jax.tree.map(lambda leaf: jnp.asarray(leaf, float), theta)
 
@@ -115,18 +119,19 @@ def as_model(module: Any) -> Model:
     return module if hasattr(module, "init") and hasattr(module, "apply") else Network.of(module)
 
 
-def policy_model(policy: Any, hidden: tuple[int, ...], inputs: int, outputs: int) -> Model:
-    if policy == "linear":
-        return Linear(inputs, outputs)
-    if policy == "mlp":
-        return MLP(hidden, outputs)
-    if not isinstance(policy, str):
-        return policy
-    with blamed_on(f"actor.policy: {policy}({inputs}, {outputs})"):
-        return _from_factory(resolve(policy, "actor.policy"), inputs, outputs)
+def linear(inputs: int, outputs: int) -> Model:
+    return Linear(inputs, outputs)
+
+
+def mlp(inputs: int, outputs: int, *, hidden: tuple[int, ...], normalized: bool = True) -> Model:
+    return MLP(hidden, outputs, normalized)
+
+
+def ready_made(inputs: int, outputs: int, *, model: Model) -> Model:
+    return model
 
 
 @functools.cache  # one object for each factory, so that compiled programs are found again
-def _from_factory(factory: Callable[[int, int], Any], inputs: int, outputs: int) -> Model:
-    with jax.ensure_compile_time_eval():
+def from_factory(inputs: int, outputs: int, *, factory: Callable[[int, int], object]) -> Model:
+    with blamed_on(f"actor.policy({inputs}, {outputs})"), jax.ensure_compile_time_eval():
         return as_model(factory(inputs, outputs))

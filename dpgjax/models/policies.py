@@ -1,28 +1,21 @@
 """A policy with everything that it needs to act: scaling, features, network and bounds."""
 
-import dataclasses
-from typing import Any, Self
+from collections.abc import Callable
+from typing import Self
 
 import jax
 import jax.numpy as jnp
+from jaxtyping import Array, Float, Shaped
 
-from dpgjax.config.settings import Settings
 from dpgjax.core.spaces import Box, Layout
-from dpgjax.core.trees import Tree, pytree, static
+from dpgjax.core.transitions import States
+from dpgjax.core.trees import Key, Number, Tree, pytree, replace, static
 from dpgjax.core.updates import Params
 from dpgjax.errors import InputError
-from dpgjax.models.features import Encoder, build_encoder
-from dpgjax.models.networks import MLP, Linear, Model, policy_model
+from dpgjax.models.features import Encoder, FeatureMaker
+from dpgjax.models.networks import MLP, Linear, Model
+from dpgjax.models.scaling import Scaler, Scales
 from dpgjax.plugins import blamed_on
-
-
-@pytree
-class Scaler:
-    shift: jax.Array
-    scale: jax.Array
-
-    def __call__(self, obs: jax.Array) -> jax.Array:
-        return (obs - self.shift) * (1 / self.scale)
 
 
 @pytree
@@ -36,64 +29,95 @@ class Policy:
     model: Model = static()
     layout: Layout = static()
     squash: bool = static()
+    limits: Box | None = None  # narrower bounds than those that it was trained in
 
-    def __call__(self, obs: Tree) -> jax.Array:
+    # By identity, so that it can be given to `jax.jit` as a function.
+    __hash__, __eq__ = object.__hash__, object.__eq__
+
+    def __call__(self, obs: Tree) -> Array:
         flat = self.layout.flatten(obs)
         actions = _act_on_rows(self, flat.reshape(-1, flat.shape[-1]))
         return actions.reshape(flat.shape[:-1] + self.layout.action)
 
-    def act(self, obs: jax.Array) -> jax.Array:
+    def act(self, obs: Float[Array, " n"]) -> Float[Array, " m"]:
         """One flat observation to one flat action in the env's units."""
-        return self.bounds.from_unit(self.mu(self.theta, self.encode(obs)))
+        action = self.bounds.from_unit(self.mu(self.theta, self.encode(obs)))
+        return action if self.limits is None else self.limits.clip(action)
 
-    def encode(self, obs: jax.Array) -> jax.Array:
+    def encode(self, obs: Float[Array, " n"]) -> Shaped[Array, " k"]:
         return self.encoder(self.scaler(obs))
 
-    def output(self, theta: Params, code: jax.Array) -> jax.Array:
+    def output(self, theta: Params, features: Shaped[Array, " k"]) -> Float[Array, " m"]:
         """The network's output, before any squashing."""
-        return jnp.ravel(self.model.apply(theta, code))
+        return jnp.ravel(self.model.apply(theta, features))
 
-    def mu(self, theta: Params, code: jax.Array) -> jax.Array:
-        """The paper's μ_θ, from a code to an action in unit coordinates."""
-        output = self.output(theta, code)
+    def squashed(self, output: Float[Array, "*rows m"]) -> Float[Array, "*rows m"]:
         return jnp.where(self.bounds.bounded, jnp.tanh(output), output) if self.squash else output
 
-    def means(self, codes: jax.Array) -> jax.Array:
-        return jax.vmap(self.mu, (None, 0))(self.theta, codes)
+    def mu(self, theta: Params, features: Shaped[Array, " k"]) -> Float[Array, " m"]:
+        """The paper's μ_θ, from features to an action in unit coordinates."""
+        return self.squashed(self.output(theta, features))
+
+    def outputs(self, features: Shaped[Array, "M k"]) -> Float[Array, "M m"]:
+        return jax.vmap(self.output, (None, 0))(self.theta, features)
+
+    def means(self, features: Shaped[Array, "M k"]) -> Float[Array, "M m"]:
+        return self.squashed(self.outputs(features))
+
+    def actions(self, obs: Float[Array, "M n"]) -> Float[Array, "M m"]:
+        """μ of flat observations, in unit coordinates."""
+        return self.means(jax.vmap(self.encode)(obs))
 
     def with_theta(self, theta: Params) -> Self:
-        return dataclasses.replace(self, theta=theta)
+        return replace(self, theta=theta)
 
 
 @jax.jit
-def _act_on_rows(policy: Policy, obs: jax.Array) -> jax.Array:
+def _act_on_rows(policy: Policy, obs: Float[Array, "M n"]) -> Float[Array, "M m"]:
     return jax.vmap(policy.act)(obs)
 
 
-def build_policy(
-    settings: Settings,
-    key: jax.Array,
-    layout: Layout,
-    bounds: Box,
-    scaler: Scaler,
-    placement: tuple[jax.Array, Box],
-) -> Policy:
-    """An untrained policy. `placement` is the scaled states and the region for its features."""
-    actor, (visited, region) = settings.actor, placement
-    feature_key, model_key = jax.random.split(key)
-    spec: Any = actor.features
-    if actor.policy not in ("linear", "mlp") and spec.kind == "identity":
-        spec = spec.replace({"bias": False})  # the user's network expects the observation alone
-    encoder = build_encoder(spec, feature_key, visited, region)
-    model = policy_model(actor.policy, actor.hidden, encoder.size, layout.action_size)
-    code = encoder(visited[0])
-    with blamed_on(f"actor.policy, given {encoder.size} inputs"):
-        theta = model.init(model_key, code)
-        output = jax.eval_shape(model.apply, theta, code)
-    if output.size != layout.action_size:
-        raise InputError(
-            f"actor.policy: it gives shape {output.shape}, but actions have shape {layout.action}"
-        )
-    if settings.init_scale is not None and isinstance(model, Linear | MLP):
-        theta = model.randomized(theta, jax.random.fold_in(key, 2), settings.init_scale)
-    return Policy(theta, scaler, encoder, bounds, model, layout, actor.squash)
+@pytree
+class Explorer:
+    """All that a source needs to know of an agent."""
+
+    policy: Policy
+    noise: Tree = None  # σ for each action, where the agent, and not the source, sets it
+    baseline_encoder: Encoder | None = None
+
+    def encode(self, obs: Float[Array, "*rows n"]) -> States:
+        flat = self.policy.scaler(obs.reshape(-1, obs.shape[-1]))
+
+        def through(encoder: Encoder) -> Array:
+            features = jax.vmap(encoder)(flat)
+            return features.reshape(obs.shape[:-1] + features.shape[1:])
+
+        second = self.baseline_encoder
+        return States(obs, through(self.policy.encoder), through(second) if second else None)
+
+
+@pytree
+class PolicyMaker:
+    """Makes the untrained policy, once the warm-up has shown where its features should go."""
+
+    features: FeatureMaker
+    network: Callable[[int, int], Model]  # from the numbers of inputs and outputs
+    init_scale: Number | None
+    squash: bool = static()
+
+    def __call__(self, key: Key, layout: Layout, bounds: Box, scales: Scales) -> Policy:
+        feature_key, model_key = jax.random.split(key)
+        visited, region = scales.in_units_of(scales.scaler)
+        encoder = self.features(feature_key, visited, region)
+        model, features = self.network(encoder.size, layout.action_size), encoder(visited[0])
+        with blamed_on(f"actor.policy, given {encoder.size} inputs"):
+            theta = model.init(model_key, features)
+            output = jax.eval_shape(model.apply, theta, features)
+        if output.size != layout.action_size:
+            raise InputError(
+                f"actor.policy: it gives shape {output.shape}, "
+                f"but actions have shape {layout.action}"
+            )
+        if self.init_scale is not None and isinstance(model, Linear | MLP):
+            theta = model.randomized(theta, jax.random.fold_in(key, 2), self.init_scale)
+        return Policy(theta, scales.scaler, encoder, bounds, model, layout, self.squash)

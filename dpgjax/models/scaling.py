@@ -1,69 +1,182 @@
-"""Scales of observations and rewards, and where features go, from a sample of transitions."""
+"""The units of observations and rewards: measured in a warm-up, and followed during training."""
+
+from typing import NamedTuple, Protocol
 
 import jax
 import jax.numpy as jnp
+from jaxtyping import Array, Float
 
-from dpgjax.config.settings import Settings
 from dpgjax.core.spaces import Box
-from dpgjax.core.trees import pytree
-from dpgjax.envs.rollouts import Trajectory
-from dpgjax.models.features import needs_states
-from dpgjax.models.policies import Scaler
+from dpgjax.core.transitions import Transition
+from dpgjax.core.trees import Number, Tree, pytree, static
+
+# Above this kurtosis an input is mostly at rest, and is scaled by the size of its excursions.
+KURTOSIS_LIMIT = 4.0
+OUTGROWN = 4.0  # times the scale
+SLOWEST_RATE = 1e-3  # for each block
+
+
+@pytree
+class Scaler:
+    shift: Float[Array, " n"]
+    scale: Float[Array, " n"]
+
+    def __call__(self, obs: Float[Array, "*rows n"]) -> Float[Array, "*rows n"]:
+        return (obs - self.shift) * (1 / self.scale)
+
+
+@pytree
+class Units:
+    """A value in the env's units is `value_offset` + `value_scale` times a number of order 1."""
+
+    value_scale: Float[Array, ""]
+    value_offset: Float[Array, ""]
+
+    def reward(self, reward: Float[Array, "..."], discount: Float[Array, "..."]) -> Array:
+        # Offsetting values, and not rewards, leaves the worth of ending an episode unchanged.
+        return (reward - (1 - discount) * self.value_offset) * (1 / self.value_scale)
 
 
 @pytree
 class Scales:
+    """What the warm-up found."""
+
     scaler: Scaler
-    reward_scale: jax.Array
-    value_offset: jax.Array
-    visited: jax.Array  # raw observations [n, obs_size]
+    units: Units
+    visited: Float[Array, "rows n"]
+    actions: Float[Array, "rows m"]
     region: Box  # the declared bounds where there are any, else the range visited
 
-    def in_units_of(self, scaler: Scaler) -> tuple[jax.Array, Box]:
+    @classmethod
+    def plain(cls, obs_size: int, action_size: int) -> "Scales":
+        zeros, ones = jnp.zeros(obs_size), jnp.ones(obs_size)
+        units, actions = Units(jnp.ones(()), jnp.zeros(())), jnp.zeros((1, action_size))
+        return cls(Scaler(zeros, ones), units, zeros[None], actions, Box(-ones, ones))
+
+    def in_units_of(self, scaler: Scaler) -> tuple[Float[Array, "rows n"], Box]:
         return scaler(self.visited), jax.tree.map(scaler, self.region)
 
 
-def needs_warmup(settings: Settings) -> bool:
-    features = (settings.actor.features, settings.baseline_features)
-    rates = (settings.actor.lr, settings.critic.lr, settings.critic.baseline_lr)
-    return (
-        (settings.warmup.observations, settings.warmup.rewards) != ("raw", "raw")
-        or any(spec is not None and needs_states(spec) for spec in features)
-        or any(rate is None for rate in rates)
-    )
+def _spread(deviations: Float[Array, "rows ..."], guarded: bool = True) -> Array:
+    """The root mean square, or more for what is mostly zero, which that would blow up."""
+    top = jnp.maximum(jnp.abs(deviations).max(axis=0), 1e-30)  # fourth powers would overflow
+    squares = (deviations / top) ** 2
+    second = squares.mean(axis=0)
+    if guarded:
+        second = jnp.maximum(second, (squares**2).mean(axis=0) / (KURTOSIS_LIMIT * second + 1e-30))
+    return top * jnp.sqrt(second)
 
 
-def unit_scales(obs_size: int) -> Scales:
-    zeros, ones = jnp.zeros(obs_size), jnp.ones(obs_size)
-    return Scales(Scaler(zeros, ones), jnp.ones(()), jnp.zeros(()), zeros[None], Box(-ones, ones))
+def _moves(spread: Array, level: Array) -> Array:
+    return spread > 1e-5 * jnp.abs(level) + 1e-20
 
 
-def measure_scales(settings: Settings, sample: Trajectory, declared: Box) -> Scales:
-    """`sample` holds transitions along one axis. Rows that are not `alive` do not count."""
-    weights = sample.alive / sample.alive.sum()
+def _as_scale(spread: Array, level: Array) -> Array:
+    """What has never varied may vary later, by about its own size."""
+    return jnp.where(_moves(spread, level), spread, jnp.where(level != 0, jnp.abs(level), 1.0))
 
-    def mean(values: jax.Array) -> jax.Array:
-        return jnp.tensordot(weights, values, 1, precision="highest")
 
-    def root_mean_square(deviations: jax.Array, level: jax.Array) -> jax.Array:
-        size = jnp.sqrt(mean(deviations**2))
-        # What never varied in the sample may vary later, by about its own size.
-        return jnp.where(size > 1e-5 * level + 1e-20, size, jnp.where(level > 0, level, 1.0))
+@pytree
+class Measurement:
+    """Which scales to take from the warm-up."""
 
-    plain = unit_scales(sample.obs.shape[-1])
-    scaler, reward_scale, value_offset = plain.scaler, plain.reward_scale, plain.value_offset
-    if settings.warmup.observations != "raw":
-        shift = mean(sample.obs) if settings.warmup.observations == "standardize" else scaler.shift
-        scaler = Scaler(shift, root_mean_square(sample.obs - shift, jnp.abs(shift)))
-    if settings.warmup.rewards != "raw":
-        leak = 1 - settings.gamma * ~sample.terminated
-        if settings.baseline != "none":
-            value_offset = mean(sample.reward) / mean(leak)
-        size = root_mean_square(sample.reward - leak * value_offset, jnp.abs(mean(sample.reward)))
-        # So that a value, a sum of about 1 / leak such rewards, is of order 1 too.
-        reward_scale = size / jnp.sqrt(mean(leak))
+    gamma: Number
+    shifts: bool = static()
+    scales: bool = static()
+    guards: bool = static()
+    scales_rewards: bool = static()
+    offsets_values: bool = static()
 
-    low = jnp.where(declared.bounded, declared.low, sample.obs.min(axis=0))
-    high = jnp.where(declared.bounded, declared.high, sample.obs.max(axis=0))
-    region = Box(low, jnp.where(high > low, high, low + 1))
-    return Scales(scaler, reward_scale, value_offset, sample.obs, region)
+    def __call__(self, sample: Transition, declared: Box) -> Scales:
+        plain = Scales.plain(sample.obs.shape[-1], sample.action.shape[-1])
+        scaler, units = plain.scaler, plain.units
+        if self.scales:
+            shift = sample.obs.mean(axis=0) if self.shifts else scaler.shift
+            scaler = Scaler(shift, _as_scale(_spread(sample.obs - shift, self.guards), shift))
+        if self.scales_rewards:
+            leak, level = 1 - self.gamma * ~sample.terminated, sample.reward.mean()
+            offset = level / leak.mean() if self.offsets_values else units.value_offset
+            size = _as_scale(_spread(sample.reward - leak * offset, guarded=False), level)
+            # So that a value, a sum of about 1 / leak such rewards, is of order 1 too.
+            units = Units(size / jnp.sqrt(leak.mean()), offset)
+        low = jnp.where(declared.bounded, declared.low, sample.obs.min(axis=0))
+        high = jnp.where(declared.bounded, declared.high, sample.obs.max(axis=0))
+        region = Box(low, jnp.where(high > low, high, low + 1))
+        return Scales(scaler, units, sample.obs, sample.action, region)
+
+
+class Follower(Protocol):
+    """Keeps the scales in step with what training sees. It is shown some rows after each block."""
+
+    def init(self, scaler: Scaler, sample: Transition) -> Tree: ...
+
+    def update(
+        self, state: Tree, scaler: Scaler, seen: Transition
+    ) -> tuple[Tree, Scaler, Units | None]: ...
+
+
+@pytree
+class Widening:
+    """Leaves the scales alone until a sensor outgrows its own. The state is each one's spread."""
+
+    def init(self, scaler: Scaler, sample: Transition) -> Array:
+        moved = _moves(_spread(sample.obs - scaler.shift), scaler.shift)
+        return jnp.where(moved, scaler.scale, 0)
+
+    def update(self, state: Array, scaler: Scaler, seen: Transition) -> tuple[Array, Scaler, None]:
+        spread = _spread(seen.obs - scaler.shift)
+        grown = (spread > OUTGROWN * state) & _moves(spread, scaler.shift)
+        scale = jnp.where(grown, spread, scaler.scale)
+        return jnp.where(grown, spread, state), Scaler(scaler.shift, scale), None
+
+
+class Moments(NamedTuple):
+    rows: Array
+    mean: Float[Array, " n"]
+    second: Float[Array, " n"]  # the root mean square about the mean
+    fourth: Float[Array, " n"]  # the fourth root of the mean fourth power
+    reward: Array
+    leak: Array  # the mean of 1 - discount
+    reward_size: Array  # the mean distance from what the value offset explains
+
+
+@pytree
+class Running:
+    """Running means: over everything at first, and then over about a thousand blocks."""
+
+    gamma: Number
+    shifts: bool = static()
+    scales: bool = static()
+    scales_rewards: bool = static()
+
+    def init(self, scaler: Scaler, sample: Transition) -> Moments:
+        zeros, zero = jnp.zeros_like(scaler.shift), jnp.zeros(())
+        return self._add(Moments(zero, zeros, zeros, zeros, zero, zero, zero), sample)
+
+    def _add(self, old: Moments, seen: Transition) -> Moments:
+        rows = old.rows + len(seen.reward)
+        rate = jnp.maximum(len(seen.reward) / rows, SLOWEST_RATE)
+
+        def toward(before: Array, values: Array) -> Array:
+            return before + rate * (values.mean(axis=0) - before)
+
+        def root(before: Array, deviations: Array, power: int) -> Array:
+            top = jnp.maximum(jnp.abs(deviations).max(axis=0), before) + 1e-30
+            return top * toward((before / top) ** power, (deviations / top) ** power) ** (1 / power)
+
+        mean = toward(old.mean, seen.obs) if self.shifts else old.mean
+        leaks = 1 - self.gamma * ~seen.terminated
+        reward, leak = toward(old.reward, seen.reward), toward(old.leak, leaks)
+        size = toward(old.reward_size, jnp.abs(seen.reward - leaks * reward / leak))
+        second, fourth = root(old.second, seen.obs - mean, 2), root(old.fourth, seen.obs - mean, 4)
+        return Moments(rows, mean, second, fourth, reward, leak, size)
+
+    def update(
+        self, state: Moments, scaler: Scaler, seen: Transition
+    ) -> tuple[Moments, Scaler, Units | None]:
+        new = self._add(state, seen)
+        excursions = new.fourth * (new.fourth / (KURTOSIS_LIMIT**0.5 * new.second + 1e-30))
+        if self.scales:
+            scaler = Scaler(new.mean, _as_scale(jnp.maximum(new.second, excursions), new.mean))
+        size = _as_scale(new.reward_size, new.reward) / jnp.sqrt(1 - self.gamma)
+        return new, scaler, Units(size, new.reward / new.leak) if self.scales_rewards else None

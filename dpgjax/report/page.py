@@ -15,10 +15,11 @@ import numpy as np
 from dpgjax.config.yaml_text import dump_yaml
 from dpgjax.errors import InputError, import_extra
 from dpgjax.report import plots, wording
+from dpgjax.report.wording import Row
 from dpgjax.store.folder import Folder, replacing
 
 CURVES = 6
-TABLE_ROWS = 500
+TASKS, TABLES, TABLE_ROWS = 12, 100, 500
 DIAGNOSTICS = {
     "gradient_norm_sq": "‖∇J‖²",
     "cosine": "cosine of the actor's step and ∇J",
@@ -31,65 +32,97 @@ Series = dict[int, dict[str, list[float]]]
 
 
 def write_report(folder: Folder, tensorboard: bool = False) -> None:
-    manifest, summary = folder.read_manifest(), folder.read_json("summary.json")
-    ranking, seeds = summary["ranking"], manifest.config["seeds"]
-    leaders = ranking[:CURVES]
-    series = _read_series(folder, {row["configuration"] for row in leaders}, seeds)
-
-    def curves(x_name: str, y_name: str, rows: list[dict[str, Any]]) -> list[plots.Curve]:
-        return [_curve(series, row, seeds, x_name, y_name) for row in rows]
-
-    config = manifest.config
+    manifest, summary = folder.read_manifest(), folder.read_summary()
+    config, seeds = manifest.config, manifest.config["seeds"]
+    tasks = wording.panels(summary)[:TASKS]
+    series = _read_series(
+        folder, {row["configuration"] for rows in tasks for row in rows[:CURVES]}, seeds
+    )
+    for run in (summary["runs"][index] for index in series):
+        if run["status"] == "ok" and run["env_steps"] > series[run["id"]]["env_steps"][-1]:
+            raise _damaged(folder, "it ends early")
     title = config["env"]["name"] or "logged data" if "env.name" not in config["sweep"] else "sweep"
-    x_name = "env_steps" if summary["runs"][summary["top_run"]]["env_steps"] else "iteration"
-    scored = ranking[0]["iqm"] is not None
-    has_returns = any(run["return"] is not None for run in summary["runs"])
-    y_name, y_label = (
-        ("return", "validation return") if has_returns else ("td_error", "mean |TD error|")
-    )
-    learning = plots.learning_curves(
-        curves(x_name, y_name, leaders), title, x_name.replace("_", " "), y_label
-    )
-    pictures = {"learning": learning}
-    keys = list(ranking[0]["params"])
-    if scored and keys:
-        pictures["sensitivity"] = plots.sensitivity(ranking)
-    if scored and len(keys) > 1:
-        pair = sorted(keys, key=lambda key: key not in ("actor.lr", "critic.lr"))[:2]
-        pictures["heat_map"] = plots.heat_map(ranking, *pair)
-    measured = [name for name in DIAGNOSTICS if any(name in run for run in series.values())]
-    if measured:
-        panels = {DIAGNOSTICS[name]: curves("iteration", name, leaders) for name in measured}
-        pictures["diagnostics"] = plots.diagnostics(panels)
+    pictures = [
+        _pictures(summary, rows, series, seeds, wording.label(rows[0]["task"]) or title)
+        for rows in tasks
+    ]
 
-    header, rows = wording.ranking_rows(summary)
     template = Path(__file__).with_name("page.html").read_text(encoding="utf-8")
     page = jinja2.Template(template, autoescape=True, trim_blocks=True).render(
         title=title,
         runs=len(summary["runs"]),
         seeds=seeds,
         lines=wording.findings(summary),
-        header=header,
-        rows=rows[:TABLE_ROWS],
-        omitted=max(0, len(rows) - TABLE_ROWS),
-        pictures={name: base64.b64encode(data).decode() for name, data in pictures.items()},
+        tables=wording.ranking_tables(summary)[:TABLES],
+        most_rows=TABLE_ROWS,
+        tasks=[
+            (
+                wording.label(rows[0]["task"]),
+                {name: base64.b64encode(x).decode() for name, x in found.items()},
+            )
+            for rows, found in zip(tasks, pictures, strict=True)
+        ],
         config=dump_yaml(config),
     )
     with replacing(folder.path / "learning_curve.png") as file:
-        file.write(learning)
+        file.write(pictures[0]["learning"])
     folder.write_text("report.html", page)
     if tensorboard:
         _write_tensorboard(folder)
 
 
-def _metric_rows(folder: Folder) -> Iterator[tuple[int, dict[str, str]]]:
-    path = folder.path / "metrics.csv"
+def _pictures(
+    summary: Row, ranking: list[Row], series: Series, seeds: int, title: str
+) -> dict[str, bytes]:
+    """Of one task."""
+    ranking = [row | {"params": wording.method(row)} for row in ranking]
+
+    def curves(x_name: str, y_name: str) -> list[plots.Curve]:
+        return [_curve(series, row, seeds, x_name, y_name) for row in ranking[:CURVES]]
+
+    first = summary["runs"][ranking[0]["configuration"] * seeds]
+    x_name = "env_steps" if first["env_steps"] else "iteration"
+    has_returns = any(run["return"] is not None for run in summary["runs"])
+    y_name, y_label = (
+        ("return", "validation return") if has_returns else ("td_error", "mean |TD error|")
+    )
+    pictures = {
+        "learning": plots.learning_curves(
+            curves(x_name, y_name), title, x_name.replace("_", " "), y_label
+        )
+    }
+    keys = list(ranking[0]["params"]) if ranking[0]["iqm"] is not None else []
+    if keys:
+        pictures["sensitivity"] = plots.sensitivity(ranking)
+    if len(keys) > 1:
+        pair = sorted(keys, key=lambda key: key not in ("actor.lr", "critic.lr"))[:2]
+        pictures["heat_map"] = plots.heat_map(ranking, *pair)
+    measured = [name for name in DIAGNOSTICS if any(name in run for run in series.values())]
+    if measured:
+        pictures["diagnostics"] = plots.diagnostics(
+            {DIAGNOSTICS[name]: curves("iteration", name) for name in measured}
+        )
+    return pictures
+
+
+def _damaged(folder: Folder, cause: object) -> InputError:
+    return InputError(
+        f"{folder.path / 'metrics.csv'} is missing or damaged ({cause}). --resume writes it"
+    )
+
+
+def _metric_rows(folder: Folder) -> Iterator[tuple[int, dict[str, float]]]:
     try:
-        with path.open(encoding="utf-8", newline="") as file:
+        with (folder.path / "metrics.csv").open(encoding="utf-8", newline="") as file:
             for row in csv.DictReader(file):
-                yield int(row.pop("run")), row
-    except (OSError, KeyError, ValueError) as error:
-        raise InputError(f"{path} is missing or damaged ({error}). --resume writes it") from None
+                cells = {
+                    name: math.nan if cell == "" else float(cell) for name, cell in row.items()
+                }
+                yield int(cells.pop("run")), cells
+    except (OSError, KeyError, ValueError, TypeError, csv.Error) as error:
+        raise _damaged(
+            folder, "a row is cut short" if isinstance(error, TypeError) else error
+        ) from None
 
 
 def _read_series(folder: Folder, configurations: set[int], seeds: int) -> Series:
@@ -97,7 +130,9 @@ def _read_series(folder: Folder, configurations: set[int], seeds: int) -> Series
     for run, row in _metric_rows(folder):
         if run // seeds in configurations:
             for name, cell in row.items():
-                series[run][name].append(float(cell) if cell else math.nan)
+                series[run][name].append(cell)
+    if not series:
+        raise _damaged(folder, "it has no rows")
     return series
 
 
@@ -125,7 +160,7 @@ def _write_tensorboard(folder: Folder) -> None:
         assert writer is not None
         iteration = int(row.pop("iteration"))
         for name, cell in row.items():
-            if cell:
-                writer.add_scalar(name, float(cell), iteration)
+            if not math.isnan(cell):
+                writer.add_scalar(name, cell, iteration)
     if writer is not None:
         writer.close()

@@ -1,6 +1,11 @@
 """A summary in words and table cells, shared by the terminal and the report."""
 
-from typing import Any
+import itertools
+import re
+from collections import defaultdict
+from typing import Any, NamedTuple
+
+Row = dict[str, Any]
 
 
 def number(value: float | None) -> str:
@@ -22,61 +27,106 @@ def interval(row: dict[str, Any]) -> str:
     return "-" if row["low"] is None else f"{number(row['low'])} to {number(row['high'])}"
 
 
-def ranking_rows(summary: dict[str, Any]) -> tuple[list[str], list[list[str]]]:
-    ranking = summary["ranking"]
-    header = ["rank", *ranking[0]["params"], "IQM return", "95% interval", "diverged"]
+def panels(summary: Row) -> list[list[Row]]:
+    """The ranking's rows, task by task."""
+    return [
+        list(rows) for _, rows in itertools.groupby(summary["ranking"], lambda row: row["task"])
+    ]
+
+
+def method(row: Row) -> Row:
+    return {key: value for key, value in row["params"].items() if key not in row.get("task", ())}
+
+
+class Table(NamedTuple):
+    title: str
+    header: list[str]
+    rows: list[list[str]]
+
+
+def _table(title: str, ranking: list[Row], score: str) -> Table:
     tie = sum(row["tied"] for row in ranking) > 1
-    return header, [
+    rows = [
         [
-            f"{'=' * (tie and row['tied'])}{row['rank']}",
-            *map(setting, row["params"].values()),
+            f"{'=' * (tie and row['tied'])}{row['rank'] or '-'}",
+            *map(setting, method(row).values()),
             number(row["iqm"]),
             interval(row),
             f"{row['divergence_rate']:.0%}",
         ]
         for row in ranking
     ]
+    return Table(title, ["rank", *method(ranking[0]), score, "95% interval", "diverged"], rows)
 
 
-def findings(summary: dict[str, Any]) -> list[str]:
-    violated = summary["runs"][summary["top_run"]].get("violated", [])
+def ranking_tables(summary: Row) -> list[Table]:
+    tables = [_table(label(rows[0]["task"]), rows, "IQM return") for rows in panels(summary)]
+    if len(summary["overall"] or ()) > 1:
+        tables.insert(0, _table("across tasks", summary["overall"], "normalised IQM"))
+    return tables
+
+
+def findings(summary: Row) -> list[str]:
+    runs = summary["runs"]
+    top = {} if summary["top_run"] is None else runs[summary["top_run"]]
     return [
+        *_top(summary, top),
         *_verdict(summary),
-        *_divergence(summary["runs"]),
-        *(f"Violated at the last iterate. {name}." for name in violated),
+        *_warnings(runs),
+        *_divergence(runs),
+        *(f"Violated at the last iterate. {name}." for name in top.get("violated", [])),
     ]
 
 
-def _verdict(summary: dict[str, Any]) -> list[str]:
-    top, ranking, winner = (
-        summary["runs"][summary["top_run"]],
-        summary["ranking"],
-        summary["winner"],
+def _top(summary: Row, top: Row) -> list[str]:
+    if not top or (top["return"] is None and top["status"] == "ok"):
+        return ["No return, and so no ranking: there is no env.name to evaluate in."]
+    task = summary["ranking"][0]["task"]
+    subject = f"Top run {top['id']}{f' on {label(task)}' if task else ''}: return"
+    untrained = (
+        "" if top["untrained_return"] is None else f"; {number(top['untrained_return'])} untrained"
     )
-    subject = "Return" if len(summary["runs"]) == 1 else f"Top run {top['id']}: return"
     lines = [
-        f"{subject} {number(top['return'])} at iteration {top['best_iteration']:,}, the best; "
-        f"{number(top['final_return'])} at the last."
+        f"{'Return' if len(summary['runs']) == 1 else subject} {number(top['return'])} at iteration "
+        f"{top['best_iteration']:,}, the best; {number(top['final_return'])} at the last{untrained}."
     ]
-    if top["return"] is None and top["status"] == "ok":
-        lines = ["No return: there is no env.name to evaluate in."]
+    if top.get("chatter") is not None:
+        lines.append(f"Chatter: an action moves by {top['chatter']:.3g} in a mean step.")
+    return lines
+
+
+def _verdict(summary: Row) -> list[str]:
+    ranking, winner = summary["overall"] or summary["ranking"], summary["winner"]
     if winner is None:
-        return lines
+        return []
     tied = sum(row["tied"] for row in ranking)
     if ranking[0]["low"] is None:
-        lines.append("With under 3 seeds the leaders cannot be told apart. Raise seeds.")
+        lines = ["With under 3 seeds the leaders cannot be told apart. Raise seeds."]
     elif tied > 1:
-        lines.append(
-            f"The {tied:,} marked = cannot be told apart: their intervals meet the first's."
-        )
+        lines = [f"The {tied:,} marked = cannot be told apart from the first."]
     else:
-        lines.append("The first is clear of the rest: no other interval meets its own.")
+        lines = ["The first is clear of the rest, on the same test episodes."]
     lines.append(f"Winner, in winner.yaml: {label(winner['params'])}.")
     if (fresh := winner["confirmation"]) is not None:
         lines.append(
-            f"On {len(fresh['runs'])} fresh seeds its IQM is {number(fresh['iqm'])} "
+            f"In {len(fresh['runs'])} runs on fresh seeds and episodes its "
+            f"{'normalised ' * bool(summary['overall'])}IQM is {number(fresh['iqm'])} "
             f"({interval(fresh)}), and {fresh['divergence_rate']:.0%} diverged."
         )
+    return lines
+
+
+def _warnings(runs: list[Row]) -> list[str]:
+    """Each kind once, for the run that fell furthest."""
+    kinds: dict[str, list[tuple[Row, str]]] = defaultdict(list)
+    for run in runs:
+        for text in run["warnings"]:
+            kinds[re.split(r"[:,]", text)[0] if "log" not in text else text].append((run, text))
+    lines = []
+    for found in kinds.values():
+        run, text = max(found, key=lambda x: (x[0]["return"] or 0) - (x[0]["final_return"] or 0))
+        subject = f" ({len(found):,} of {len(runs):,} runs, such as run {run['id']})"
+        lines.append(f"Warning{subject if len(runs) > 1 else ''}: {text}")
     return lines
 
 

@@ -17,7 +17,8 @@ from jax.sharding import Mesh, NamedSharding
 from jax.sharding import PartitionSpec as P
 
 from dpgjax.core.trees import Tree, take
-from dpgjax.machine import highest, memory_bytes
+from dpgjax.machine import memory_bytes
+from dpgjax.search.hosts import highest
 
 CACHE_BYTES = 2**18
 CPU_RUNS_PER_DEVICE = 128
@@ -30,7 +31,7 @@ def _usable_bytes() -> int:
     return -highest(-(memory_bytes() >> 20))[0] * 2**20 // (2 * sharers)
 
 
-def cohort_size(runs: int, state_bytes: int) -> int:
+def batch_size(runs: int, state_bytes: int) -> int:
     """How many runs to hold at once. The rest wait their turn, so that memory stays flat."""
     limit = CPU_RUNS_PER_DEVICE if jax.default_backend() == "cpu" else ACCELERATOR_RUNS_PER_DEVICE
     per_device = max(1, min(limit, _usable_bytes() // (8 * state_bytes)))

@@ -1,44 +1,38 @@
-"""Configurations as pytrees, grouped by the program that they compile to."""
+"""Configurations as jobs, grouped by the program that they compile to."""
 
 import dataclasses
 import functools
-import math
 from collections import defaultdict
-from typing import Any, NamedTuple
 
 import jax
 import numpy as np
 
-from dpgjax.config.experiment import Config, ConfigSource, Overrides, load_config
+from dpgjax.config.build import Schedule, build_job
+from dpgjax.config.experiment import Config
 from dpgjax.config.settings import Settings
-from dpgjax.core.trees import Tree
+from dpgjax.core.transitions import BLOCK
+from dpgjax.core.trees import Tree, tree_bytes
 from dpgjax.envs.checks import check_values
 from dpgjax.envs.interface import Env
 from dpgjax.envs.registry import BUILT_IN, find_simulator, with_params
 from dpgjax.errors import InputError
 from dpgjax.machine import memory_bytes
-from dpgjax.models.policies import Policy
+from dpgjax.sources.dataset import Transitions
 from dpgjax.store.logs import load_transitions
 from dpgjax.store.policies import start_policy
-from dpgjax.theory.diagnostics import diagnostics_bytes
-from dpgjax.training.loop import Best, init_run
-from dpgjax.training.trainer import BLOCK, Algorithm, State
-
-
-class Job(NamedTuple):
-    """What a compiled program needs to know of one configuration."""
-
-    algorithm: Algorithm
-    start: Policy | None
+from dpgjax.theory.diagnostics import Diagnostics
+from dpgjax.training.loop import Job, Run
 
 
 @dataclasses.dataclass
 class Group:
     """Configurations that differ only in numbers, and so share one compilation."""
 
-    config: Config  # the first of them
+    settings: Settings  # the first's
     jobs: dict[int, Job]  # by configuration
-    shapes: tuple[State, Best]
+    data: Transitions | None
+    schedule: Schedule
+    shapes: Run
     state_bytes: int
     working_bytes: int
 
@@ -47,47 +41,64 @@ class Group:
         return next(iter(self.jobs.values()))
 
 
-def from_config(
-    source: ConfigSource = None, overrides: Overrides = ()
-) -> tuple[Env | None, Settings]:
-    """The env and the settings of a config (a shipped name, a file or a dict), for `fit`."""
-    config = load_config(source, overrides)
-    return config_env(config), config.settings
+class Loader:
+    """Finds what a config names. Each thing is made once, so that jobs share it."""
+
+    def __init__(self) -> None:
+        self._simulator = functools.cache(find_simulator)
+        self._start = functools.cache(start_policy)
+        self._data: dict[str, Transitions] = {}
+        self._envs: dict[str, Env] = {}
+
+    def env(self, config: Config) -> Env | None:
+        if config.env.name is None:
+            return None
+        if (key := repr(config.env)) not in self._envs:
+            self._envs[key] = with_params(*self._simulator(config.env.name), config.env.params)
+        return self._envs[key]
+
+    def data(self, settings: Settings) -> Transitions | None:
+        if settings.data.path is None:
+            return None
+        if (key := repr(settings.data)) not in self._data:
+            self._data[key] = load_transitions(settings.data.path)
+        return self._data[key]
+
+    def job(
+        self,
+        settings: Settings,
+        env: Env | None,
+        data: Transitions | None = None,
+        start: Tree = None,
+    ) -> Job:
+        if start is None and settings.start.path is not None:
+            start = self._start(settings.start, settings.structure)
+        return build_job(settings, env, data or self.data(settings), start)
 
 
-def config_env(config: Config, find: Any = find_simulator) -> Env | None:
-    name = config.env.name
-    return None if name is None else with_params(*find(name), config.env.params)
+def is_users(config: Config) -> bool:
+    return config.env.name is not None and ":" in config.env.name
 
 
-def group_configurations(configs: list[Config]) -> list[Group]:
+def group_configurations(configs: list[Config], loader: Loader) -> list[Group]:
     """Builds and traces every kind of run, so that bad input stops a sweep before it starts."""
-    read_data, read_start = functools.cache(load_transitions), functools.cache(start_policy)
-    find = functools.cache(find_simulator)
-    envs: dict[str, Env | None] = {}
-    grouped: dict[Any, dict[int, Job]] = defaultdict(dict)
+    grouped: dict[object, dict[int, Job]] = defaultdict(dict)
     for index, config in enumerate(configs):
-        if repr(config.env) not in envs:
-            envs[repr(config.env)] = config_env(config, find)
-        env, origin = envs[repr(config.env)], config.start
-        data = None if config.data.path is None else read_data(config.data.path)
-        # Compiled programs do not depend on a run's length, so a longer run finds them cached.
-        settings = config.settings.model_copy(update={"iterations": 0})
-        start = None if origin.path is None else read_start(origin, config.actor.structure)
-        job = Job(Algorithm(env, settings, data), start)
+        job = loader.job(config, loader.env(config))
         leaves, structure = jax.tree.flatten(job)
-        kind = (structure, tuple(map(np.shape, leaves)), config.iterations, config.data.path)
-        grouped[kind][index] = job
-    groups = [_measured(configs[min(jobs)], jobs) for jobs in grouped.values()]
-    for group in groups:
-        env, described = group.first.algorithm.env, group.config.env
-        foreign = described.name is not None and ":" in described.name
-        if env is not None and (foreign or (described.params and described.name not in BUILT_IN)):
+        schedule = Schedule.of(config, job.trainer)
+        grouped[structure, tuple(map(np.shape, leaves)), schedule, config.data.path][index] = job
+    groups = []
+    for jobs in grouped.values():
+        config, env = configs[min(jobs)], jobs[min(jobs)].env
+        groups.append(measured(config, jobs, loader.data(config)))
+        is_altered = config.env.params and config.env.name not in BUILT_IN
+        if isinstance(env, Env) and (is_users(config) or is_altered):
             check_values(env)
     return groups
 
 
-def as_array(leaf: Any) -> Any:
+def as_array(leaf: Tree) -> Tree:
     """Strongly typed, in the precision that JAX runs in."""
     if isinstance(leaf, jax.Array):
         return leaf
@@ -96,56 +107,57 @@ def as_array(leaf: Any) -> Any:
 
 
 @jax.jit
-def init_job(job: Job, seed: jax.Array) -> tuple[State, Best]:
-    return init_run(job.algorithm, jax.random.key(seed), job.start)
+def init_job(job: Job, key_data: jax.Array) -> Run:
+    return job.init(jax.random.wrap_key_data(key_data, impl="threefry2x32"))
 
 
-def tree_bytes(tree: Tree) -> int:
-    return sum(math.prod(leaf.shape) * leaf.dtype.itemsize for leaf in jax.tree.leaves(tree))
+def seed_keys(seeds: list[int]) -> np.ndarray:
+    """The data of `jax.random.key(seed)`, for each seed."""
+    return np.array([[0, seed] for seed in seeds], np.uint32)
 
 
-def _measured(config: Config, jobs: dict[int, Job]) -> Group:
-    job = jax.tree.map(as_array, jobs[min(jobs)])
-    shapes = init_job.eval_shape(job, np.uint32(0))
-    state_bytes, working_bytes = tree_bytes(shapes), _working_bytes(config, shapes[0])
-    peak = 3 * state_bytes + max(working_bytes, *_side_bytes(config, job, shapes[0]))
+def measured(settings: Settings, jobs: dict[int, Job], data: Transitions | None) -> Group:
+    first = jobs[min(jobs)]
+    job = jax.tree.map(as_array, first)
+    shapes = init_job.eval_shape(job, seed_keys([0])[0])
+    lane, layout = _lane_bytes(settings, job, shapes), shapes.state.policy.layout
+    batch, draws = settings.batch_size or 128, 4 * BLOCK * (2 * layout.action_size + 2)
+    working = batch * ((4 + settings.sampling.start_pool) * lane + draws) + tree_bytes(
+        shapes.state.agent
+    )
+    row = 16 * (layout.obs_size + layout.action_size + 4)
+    peaks = [
+        working,
+        settings.warmup.chains * (lane + (settings.warmup.steps or 64) * row),
+        job.episodes * lane,
+        *(
+            one.peak_bytes(shapes.state, lane)
+            for one in job.measures
+            if isinstance(one, Diagnostics)
+        ),
+    ]
+    peak = 3 * tree_bytes(shapes) + max(peaks)  # a checkpoint holds two copies more
     if peak > memory_bytes():
+        buffer = f"replay.capacity ({settings.replay.capacity:,}), " * settings.replays
         raise InputError(
             f"one run would need about {peak / 2**30:,.1f} GiB of memory, and "
-            f"{memory_bytes() / 2**30:,.1f} GiB is free. Lower batch_size ({config.batch_size:,}), "
+            f"{memory_bytes() / 2**30:,.1f} GiB is free. Lower {buffer}batch_size ({batch:,}), "
             "actor.hidden, critic.hidden, the features' count, or the episodes of warmup, eval "
             "or diagnostics"
         )
-    return Group(config, jobs, shapes, state_bytes, working_bytes)
+    schedule = Schedule.of(settings, first.trainer)
+    return Group(settings, jobs, data, schedule, shapes, tree_bytes(shapes), working)
 
 
-def _lane_bytes(config: Config, state: State) -> int:
+def _lane_bytes(settings: Settings, job: Job, shapes: Run) -> int:
     """About what one simulator step and the networks' passes over it hold at once."""
-    learner = state.learner
-    policy = learner.policy
-    obs = jax.ShapeDtypeStruct((1, policy.layout.obs_size), float)
-    codes = jax.eval_shape(lambda critic, *args: critic.encode(*args), learner.critic, policy, obs)
-    hidden = sum(getattr(policy.model, "hidden", ())) + sum(
-        getattr(learner.critic.baseline, "hidden", ())
+    state = shapes.state
+    obs = jax.ShapeDtypeStruct((1, len(state.policy.scaler.shift)), float)
+    features = jax.eval_shape(
+        lambda agent, x: job.trainer.agent.explorer(agent).encode(x), state.agent, obs
     )
-    lane = tree_bytes(getattr(state.sampler, "critic", None)) // config.batch_size
-    return tree_bytes(codes) + 2 * lane + 8 * hidden + 16 * policy.layout.action_size
-
-
-def _working_bytes(config: Config, state: State) -> int:
-    draws = 4 * BLOCK * (2 * state.policy.layout.action_size + 2)
-    lanes = 4 + config.sampling.start_pool
-    return config.batch_size * (lanes * _lane_bytes(config, state) + draws) + tree_bytes(
-        state.learner
+    hidden = sum(getattr(state.policy.model, "hidden", ())) + sum(settings.critic.hidden) * (
+        settings.replays or settings.baseline == "mlp"
     )
-
-
-def _side_bytes(config: Config, job: Job, state: State) -> list[int]:
-    """The peaks of the warm-up, of evaluation and of the diagnostics."""
-    lane, layout = _lane_bytes(config, state), state.policy.layout
-    row = 16 * (layout.obs_size + layout.action_size + 4)
-    return [
-        config.warmup.chains * (lane + config.warmup.steps * row),
-        config.eval.episodes * lane,
-        diagnostics_bytes(job.algorithm, state, lane),
-    ]
+    lane = tree_bytes(getattr(state.source, "critic", None)) // (settings.batch_size or 1)
+    return tree_bytes(features) + 2 * lane + 8 * hidden + 16 * state.policy.layout.action_size

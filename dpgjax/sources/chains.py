@@ -1,296 +1,234 @@
-"""Samples from a simulator: chains for d and ν, exploration, and mirrored probes."""
+"""The paper's samples from a simulator: chains for d and ν, and our mirrored probes."""
 
-from typing import Any, NamedTuple
+from collections.abc import Callable
+from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
+from jaxtyping import Array, Bool, Float, Int
 
-from dpgjax.config.settings import Settings
-from dpgjax.core.spaces import Box, Layout
-from dpgjax.core.trees import Tree, pytree, select, take
-from dpgjax.envs.interface import Env, Step
-from dpgjax.envs.rollouts import Trajectory, correlated, random_rollouts
-from dpgjax.errors import InputError
-from dpgjax.models.critics import Critic, States
-from dpgjax.models.policies import Policy
-from dpgjax.models.scaling import needs_warmup
-from dpgjax.plugins import blamed_on, resolve
+from dpgjax.core.discount import Discount
+from dpgjax.core.spaces import Box
+from dpgjax.core.transitions import Probes, States, Transition
+from dpgjax.core.trees import Key, Number, Tree, merge_axes, pytree, static, take
+from dpgjax.envs.interface import Simulated, Step
+from dpgjax.envs.rollouts import correlated, random_transitions
+from dpgjax.models.policies import Explorer, Policy
+from dpgjax.sources.behaviors import Behavior, Greedy, Noisy, Situation
+from dpgjax.sources.protocol import Source
+from dpgjax.sources.starts import Lanes, Starts, fresh_lanes
 
-
-class Batch(NamedTuple):
-    """One iteration's samples. Axes are [probes, M, ...]; both probes share `states` [M, ...]."""
-
-    states: States
-    offsets: jax.Array  # a - μ(s), in unit coordinates
-    reward: jax.Array
-    discount: jax.Array  # γ, or 0 where the episode terminated
-    next_states: States
-    next_offsets: jax.Array | None  # None where the next action is μ(s')
-    actor_states: States
+EXPLORE, NEXT_ACTION, CRITIC_BEHAVIOR, ACTOR_BEHAVIOR = range(4)
+CRITIC_STEP, ACTOR_STEP = range(2)
+LONGEST_STRIDE = 64
 
 
-class Lanes(NamedTuple):
-    """Simulator states with their observations. Inside a block, `seen` is a `States`."""
+class ChainsState(NamedTuple):
+    """Inside a block, what the lanes have `seen` is a `States`."""
 
-    seen: Any
-    state: Tree
-
-
-class Chains(NamedTuple):
     critic: Lanes
     actor: Lanes | None
-    noise: jax.Array | None  # the last exploration noise, if the next depends on it
-    starts: Lanes  # a pool, so that no step has to compute a reset
-    starts_used: jax.Array
+    noise: Float[Array, "M m"] | None  # the last exploration noise, if the next depends on it
+    starts: Starts
 
 
 class Draws(NamedTuple):
     """The random numbers of one iteration. XLA drops the ones that go unused."""
 
-    normal: jax.Array  # [4, M, m], by the rows below
-    uniform: jax.Array  # [2, M], for restarts
-    keys: jax.Array  # [4, M], by the rows below
-
-
-EXPLORE, NEXT_ACTION, CRITIC_BEHAVIOR, ACTOR_BEHAVIOR = range(4)
-CRITIC_STEP, ACTOR_STEP = range(2)
+    normal: Float[Array, "4 M m"]
+    uniform: Float[Array, "2 M"]  # for restarts
+    keys: Key  # [4, M]
 
 
 @pytree
-class Simulation:
+class WarmUp:
+    chains: int = static()
+    rows: int = static()
+    spans_episodes: bool = static()  # whether the rows are spread over whole episodes
+
+    def stride(self, env: Simulated) -> Tree:
+        if not self.spans_episodes:
+            return 1
+        stride = -(-env.horizon // self.rows)
+        return (jnp.minimum if isinstance(stride, jax.core.Tracer) else min)(stride, LONGEST_STRIDE)
+
+
+@pytree
+class Chains(Source):
     """M persistent chains stand in for d, and M more that restart with chance 1 - γ for ν."""
 
-    env: Env
-    settings: Settings
+    env: Simulated
+    behavior: Behavior
+    visiting: Behavior  # what ν follows: μ, or for DPG-TDC the behaviour (equation 5)
+    discount: Discount
+    correlation: Number | None
+    restart: Number | None
+    warmup: WarmUp | None
+    size: int = static()
+    pool: int = static()  # start states for each chain
+    mirrored: bool = static()
+    samples_nu: bool = static()  # if not, the actor reuses d's states
+    noisy_target: bool = static()  # NoiDPG-TD to the letter draws the next action with noise too
 
     @property
-    def layout(self) -> Layout:
-        return self.env.layout
+    def spaces(self) -> Simulated:
+        return self.env
 
     @property
     def follows_a_probe(self) -> bool:
-        return self.settings.probes == "none" or self.settings.follows == "policy"
+        return not self.mirrored or isinstance(self.behavior, Noisy)
 
     @property
     def critic_rows(self) -> slice:
         """Of the steps taken from each state, those that the critic learns from."""
         return slice(0 if self.follows_a_probe else 1, None)
 
-    @property
-    def noisy_target(self) -> bool:
-        """NoiDPG-TD to the letter draws the next action from the noisy policy too."""
-        return (self.settings.algorithm, self.settings.probes) == ("noidpg-td", "none")
+    def env_steps(self, iterations: Tree) -> Tree:
+        each = 1 + self.mirrored + (not self.follows_a_probe) + self.samples_nu
+        first = (
+            self.warmup.chains * self.warmup.rows * int(self.warmup.stride(self.env))
+            if self.warmup
+            else 0
+        )
+        return first + iterations * self.size * each
 
-    @property
-    def steps_per_iteration(self) -> int:
-        settings = self.settings
-        probes = 2 if settings.probes == "mirrored" else 1
-        extra = (not self.follows_a_probe) + (settings.actor.states == "discounted")
-        return settings.batch_size * (probes + extra)
+    def spread(self, noise: Float[Array, " m"]) -> Float[Array, " m"]:
+        return noise if self.mirrored else self.behavior.spread(noise)
 
-    @property
-    def warmup_steps(self) -> int:
-        size = self.settings.warmup
-        return size.chains * size.steps if needs_warmup(self.settings) else 0
+    def warm_up(self, key: Key, bounds: Box) -> tuple[Transition | None, None]:
+        if (size := self.warmup) is None:
+            return None, None
+        env, bounds = (
+            jax.lax.stop_gradient((self.env, bounds)) if size.spans_episodes else (self.env, bounds)
+        )
+        rows = random_transitions(env, bounds, key, size.chains, size.rows, size.stride(env))
+        return merge_axes(rows), None
 
-    def action_bounds(self) -> Box:
-        return self.env.action_bounds()
-
-    def obs_bounds(self) -> Box:
-        return self.env.obs_bounds()
-
-    def warmup(self, key: jax.Array, bounds: Box) -> Trajectory:
-        size = self.settings.warmup
-        episodes = random_rollouts(self.env, bounds, key, size.chains, size.steps)
-        episodes = episodes._replace(state=None)
-        return jax.tree.map(lambda leaf: leaf.reshape(-1, *leaf.shape[2:]), episodes)
-
-    def spread(self, chains: Chains | None, noise: jax.Array) -> jax.Array:
-        """The typical size of a - μ(s) in the critic's batch."""
-        settings = self.settings
-        if settings.probes == "mirrored" or settings.follows == "policy":
-            return noise
-        if settings.follows == "gaussian":
-            return self.settings.behavior_std * jnp.ones_like(noise)
-        return jnp.ones_like(noise)
-
-    def _fresh(self, key: jax.Array, count: int) -> Lanes:
-        return Lanes(*jax.vmap(self.env.reset)(jax.random.split(key, count)))
-
-    def init(self, key: jax.Array, policy: Policy) -> Chains:
-        size = self.settings.batch_size
-        pool = self.settings.sampling.start_pool * size + 8
-        separate = self.settings.actor.states == "discounted"
-        lanes = self._fresh(key, pool + size * (1 + separate))
-        if self.settings.follows not in ("mean", "policy", "gaussian", "uniform"):
-            jax.eval_shape(self._own_behavior, key, lanes.seen[0])  # to fail now, if at all
-        noise = jnp.zeros((size, self.layout.action_size))
-        return Chains(
+    def init(self, key: Key, explorer: Explorer, warmed: None = None) -> ChainsState:
+        size, separate = self.size, self.samples_nu
+        pool = self.pool * size + 8
+        lanes = fresh_lanes(self.env, key, pool + size * (1 + separate))
+        noise = jnp.zeros((size, self.env.layout.action_size))
+        if not isinstance(self.behavior, Greedy | Noisy):  # to fail now, if at all
+            keys = jax.random.split(key, size)
+            self.behavior(Situation(explorer.policy, lanes.seen[:size], noise, noise, noise, keys))
+        return ChainsState(
             critic=take(lanes, slice(pool, pool + size)),
             actor=take(lanes, slice(pool + size, None)) if separate else None,
-            noise=None if self.settings.correlation is None else noise,
-            starts=take(lanes, slice(pool)),
-            starts_used=jnp.zeros(()),
+            noise=None if self.correlation is None else noise,
+            starts=Starts(take(lanes, slice(pool)), jnp.zeros(())),
         )
 
-    def restock(self, chains: Chains, due: jax.Array, key: jax.Array) -> Chains:
-        """Redraw the pool once it is half used, so that resets cost what the episodes need."""
-        pool = len(chains.starts.seen)
-        return jax.lax.cond(
-            due & (2 * chains.starts_used >= pool),
-            lambda: chains._replace(starts=self._fresh(key, pool), starts_used=jnp.zeros(())),
-            lambda: chains,
-        )
+    def current(self, state: ChainsState) -> Transition:
+        obs, zeros, flags = state.critic.seen, jnp.zeros(self.size), jnp.zeros(self.size, bool)
+        return Transition(obs, zeros[:, None], zeros, obs, flags, flags)
 
-    def open(self, chains: Chains, policy: Policy, critic: Critic) -> Chains:
-        """Add the codes, which a block carries from each step to the next."""
-        return _map_seen(chains, lambda obs: critic.encode(policy, obs))
+    def open(
+        self, key: Key, state: ChainsState, explorer: Explorer, due: Bool[Array, ""]
+    ) -> tuple[ChainsState, None]:
+        """Adds the features, which a block carries from each step to the next."""
+        state = state._replace(starts=state.starts.restocked(self.env, key, due))
+        return _map_seen(state, explorer.encode), None
 
-    def close(self, chains: Chains) -> Chains:
-        return _map_seen(chains, lambda states: states.obs)
+    def close(self, state: ChainsState) -> ChainsState:
+        return _map_seen(state, lambda states: states.obs)
 
-    def draw(self, key: jax.Array) -> Draws:
-        size, keys = self.settings.batch_size, jax.random.split(key, 3)
-        simple = self.settings.probes == "mirrored" and self.settings.follows in ("mean", "policy")
-        rows = 1 if simple and self.settings.actor.states == "critic" else 4
+    def draw(self, key: Key) -> Draws:
+        keys = jax.random.split(key, 3)
+        simple = self.mirrored and isinstance(self.behavior, Greedy | Noisy)
+        rows = 1 if simple and not self.samples_nu else 4
         return Draws(
-            jax.random.normal(keys[0], (rows, size, self.layout.action_size)),
-            jax.random.uniform(keys[1], (2, size)),
-            jax.random.split(keys[2], (4, size)),
+            jax.random.normal(keys[0], (rows, self.size, self.env.layout.action_size)),
+            jax.random.uniform(keys[1], (2, self.size)),
+            jax.random.split(keys[2], (4, self.size)),
         )
 
     def sample(
-        self,
-        chains: Chains,
-        draws: Draws,
-        iteration: jax.Array,
-        policy: Policy,
-        critic: Critic,
-        noise: jax.Array,
-    ) -> tuple[Chains, Batch]:
-        settings, lanes = self.settings, chains.critic
-        size = settings.batch_size
+        self, draws: Draws, state: ChainsState, explorer: Explorer, iteration: Int[Array, ""]
+    ) -> tuple[ChainsState, Probes]:
+        """Lines 3 to 5 of both algorithms."""
+        lanes, policy, noise = state.critic, explorer.policy, explorer.noise
+        assert noise is not None
         normal = draws.normal[EXPLORE]
-        if chains.noise is not None:
-            normal = correlated(chains.noise, normal, self.settings.correlation)
-        means = policy.means(lanes.seen.code)
-        offsets = self.offsets(policy, lanes.seen, means, noise * normal, draws)
+        if state.noise is not None and self.correlation is not None:
+            normal = correlated(state.noise, normal, self.correlation)
+            state = state._replace(noise=normal)
+        actions = self.actions(
+            _situation(policy, lanes.seen, noise * normal, draws, CRITIC_BEHAVIOR)
+        )
         # Every row steps from the same state with the same key, so the env's noise cancels.
         step = jax.vmap(self._step, (None, None, None, 0))(
-            policy, lanes, draws.keys[CRITIC_STEP], means + offsets
+            policy, lanes, draws.keys[CRITIC_STEP], actions
         )
-        reached = critic.encode(policy, step.obs)
+        reached = explorer.encode(step.obs)
 
         # Each chain cuts its first episode at its own time, which staggers their clocks.
-        cut = iteration == (jnp.arange(size) / size * self.env.horizon).astype(jnp.int32)
-        if settings.sampling.restart is not None:
-            cut |= draws.uniform[CRITIC_STEP] < settings.sampling.restart
-        chains, moved = _restart(chains, take((reached, step), 0), cut, 2 * iteration)
-        chains = chains._replace(critic=moved, noise=None if chains.noise is None else normal)
-
-        actor_states = lanes.seen
-        if chains.actor is not None:
-            actor_states = chains.actor.seen
-            chains = self._move_actor_chains(chains, draws, iteration, policy, critic, noise)
-        rows = self.critic_rows
-        return chains, Batch(
-            states=lanes.seen,
-            offsets=offsets[rows],
-            reward=step.reward[rows],
-            discount=jnp.where(step.terminated[rows], 0.0, settings.gamma),
-            next_states=take(reached, rows),
-            next_offsets=noise * draws.normal[NEXT_ACTION, None] if self.noisy_target else None,
-            actor_states=actor_states,
+        cut = iteration == (jnp.arange(self.size) / self.size * self.env.horizon).astype(jnp.int32)
+        if self.restart is not None:
+            cut |= draws.uniform[CRITIC_STEP] < self.restart
+        ended = step.terminated[0] | step.truncated[0] | cut
+        starts, moved = state.starts.restart(
+            take(Lanes(reached, step.state), 0), ended, 2 * iteration
         )
+        state = state._replace(critic=moved, starts=starts)
 
-    def offsets(
-        self, policy: Policy, states: States, means: jax.Array, probe: jax.Array, draws: Draws
-    ) -> jax.Array:
-        """a - μ(s) for each step to take. The chain follows row 0."""
-        followed = self.behave(policy, states, means, probe, draws, CRITIC_BEHAVIOR)
-        if self.settings.probes == "none":
-            return followed[None]
-        return jnp.stack([probe, -probe] if self.follows_a_probe else [followed, probe, -probe])
+        rows, next_action = self.critic_rows, None
+        if self.noisy_target:
+            next_action = (policy.means(reached.features[0]) + noise * draws.normal[NEXT_ACTION])[
+                None
+            ]
+        batch = Probes(
+            states=lanes.seen,
+            action=actions[rows],
+            reward=step.reward[rows],
+            discount=jnp.where(step.terminated[rows], 0.0, self.discount(iteration)),
+            next_states=take(reached, rows),
+            next_action=next_action,
+            actor_states=(state.actor or lanes).seen,
+            spread=self.spread(noise),
+        )
+        return self._move_actor_chains(draws, state, explorer, iteration), batch
 
-    def behave(
-        self,
-        policy: Policy,
-        states: States,
-        means: jax.Array,
-        exploration: jax.Array,
-        draws: Draws,
-        row: int,
-    ) -> jax.Array:
-        """a - μ(s) under what the chains follow."""
-        kind = self.settings.follows
-        if kind == "mean":
-            return jnp.zeros_like(means)
-        if kind == "policy":
-            return exploration
-        if kind == "gaussian":
-            return (
-                self.settings.behavior.mean + self.settings.behavior_std * draws.normal[row] - means
-            )
-        if kind == "uniform":
-            return jax.lax.erf(draws.normal[row] / 2**0.5) - means
-        actions = jax.vmap(self._own_behavior)(draws.keys[row], states.obs)
-        return policy.bounds.to_unit(actions) - means
+    def actions(self, now: Situation) -> Float[Array, "steps M m"]:
+        """The steps to take from each state. The chain follows the first."""
+        if not self.mirrored:
+            return self.behavior(now)[None]
+        probes = [now.means + now.exploration, now.means - now.exploration]
+        return jnp.stack(probes if self.follows_a_probe else [self.behavior(now), *probes])
 
-    def _own_behavior(self, key: jax.Array, obs: jax.Array) -> jax.Array:
-        behavior = resolve(self.settings.follows, "behavior.kind")
-        with blamed_on("behavior.kind"):
-            action = jnp.asarray(behavior(key, self.layout.unflatten(obs)))
-        if action.size != self.layout.action_size:
-            raise InputError(
-                f"behavior.kind: it gives shape {action.shape}, "
-                f"but actions have shape {self.layout.action}"
-            )
-        return action.ravel()
-
-    def _step(self, policy: Policy, lanes: Lanes, keys: jax.Array, actions: jax.Array) -> Step:
+    def _step(self, policy: Policy, lanes: Lanes, keys: Key, actions: Float[Array, "M m"]) -> Step:
         return jax.vmap(self.env.step)(keys, lanes.state, policy.bounds.from_unit(actions))
 
     def _move_actor_chains(
-        self,
-        chains: Chains,
-        draws: Draws,
-        iteration: jax.Array,
-        policy: Policy,
-        critic: Critic,
-        noise: jax.Array,
-    ) -> Chains:
-        """ν_θ for the on-policy algorithms, and ν_β (equation 5) for DPG-TDC."""
-        lanes = chains.actor
-        assert lanes is not None
-        actions = policy.means(lanes.seen.code)
-        if self.settings.algorithm == "dpg-tdc":
-            exploration = noise * draws.normal[ACTOR_BEHAVIOR]
-            actions += self.behave(policy, lanes.seen, actions, exploration, draws, ACTOR_BEHAVIOR)
-        step = self._step(policy, lanes, draws.keys[ACTOR_STEP], actions)
-        cut = draws.uniform[ACTOR_STEP] >= self.settings.gamma
-        reached = critic.encode(policy, step.obs)
-        chains, moved = _restart(chains, (reached, step), cut, 2 * iteration + 1)
-        return chains._replace(actor=moved)
+        self, draws: Draws, state: ChainsState, explorer: Explorer, iteration: Int[Array, ""]
+    ) -> ChainsState:
+        if state.actor is None:
+            return state
+        exploration = explorer.noise * draws.normal[ACTOR_BEHAVIOR]
+        now = _situation(explorer.policy, state.actor.seen, exploration, draws, ACTOR_BEHAVIOR)
+        step = self._step(now.policy, state.actor, draws.keys[ACTOR_STEP], self.visiting(now))
+        ended = (
+            step.terminated
+            | step.truncated
+            | (draws.uniform[ACTOR_STEP] >= self.discount(iteration))
+        )
+        reached = Lanes(explorer.encode(step.obs), step.state)
+        starts, moved = state.starts.restart(reached, ended, 2 * iteration + 1)
+        return state._replace(actor=moved, starts=starts)
 
 
-def _map_seen(chains: Chains, function: Any) -> Chains:
-    def apply(lanes: Any) -> Any:
-        return lanes and lanes._replace(seen=function(lanes.seen))
-
-    return chains._replace(
-        critic=apply(chains.critic), actor=apply(chains.actor), starts=apply(chains.starts)
+def _situation(
+    policy: Policy, seen: States, exploration: Array, draws: Draws, row: int
+) -> Situation:
+    normal = draws.normal[row % len(draws.normal)]
+    return Situation(
+        policy, seen.obs, policy.means(seen.features), exploration, normal, draws.keys[row]
     )
 
 
-def _restart(
-    chains: Chains, outcome: tuple[States, Step], cut: jax.Array, turn: jax.Array
-) -> tuple[Chains, Lanes]:
-    """The lanes after a step: where an episode ended or was cut, a start from the pool."""
-    reached, step = outcome
-    ended = step.terminated | step.truncated | cut
-    size, pool = len(ended), len(chains.starts.seen.obs)
-    # A window that jumps about the pool, so that a lane seldom meets the same start twice.
-    first = (turn.astype(jnp.uint32) * jnp.uint32(2654435761) >> 8) % (pool - size + 1)
-    starts = jax.tree.map(lambda x: jax.lax.dynamic_slice_in_dim(x, first, size), chains.starts)
-    used = chains.starts_used + ended.sum()
-    return chains._replace(starts_used=used), select(ended, starts, Lanes(reached, step.state))
+def _map_seen(state: ChainsState, function: Callable[[Tree], Tree]) -> ChainsState:
+    def apply(lanes: Tree) -> Tree:
+        return lanes and lanes._replace(seen=function(lanes.seen))
+
+    starts = state.starts._replace(pool=apply(state.starts.pool))
+    return state._replace(critic=apply(state.critic), actor=apply(state.actor), starts=starts)

@@ -1,18 +1,21 @@
-"""Samples from logged transitions, with no simulator."""
+"""Batches from logged transitions, with no simulator."""
 
-from typing import NamedTuple
+from collections.abc import Sequence
+from typing import Self
 
 import jax
 import jax.numpy as jnp
+import numpy as np
+from jaxtyping import Array, Int
 
-from dpgjax.config.settings import Settings
+from dpgjax.core.discount import Discount
 from dpgjax.core.spaces import Box, Layout
-from dpgjax.core.trees import pytree, static
-from dpgjax.envs.interface import Env
-from dpgjax.envs.rollouts import Trajectory
-from dpgjax.models.critics import Critic
-from dpgjax.models.policies import Policy
-from dpgjax.sources.chains import Batch
+from dpgjax.core.transitions import Batch, Transition
+from dpgjax.core.trees import Key, Tree, pytree, replace, static
+from dpgjax.envs.interface import Spaces
+from dpgjax.errors import InputError
+from dpgjax.models.policies import Explorer
+from dpgjax.sources.protocol import Source
 
 WARMUP_ROWS = 8192
 
@@ -39,82 +42,62 @@ class Transitions:
     layout: Layout = static()
     notes: Notes = static(default=Notes())
 
-
-class ActionStatistics(NamedTuple):
-    """Of all logged actions, in unit coordinates."""
-
-    mean: jax.Array
-    std: jax.Array
-
-
-@pytree
-class Replay:
-    """Uniform draws from the log stand in for both d_β and ν_β. It has `Simulation`'s methods."""
-
-    data: Transitions
-    settings: Settings
-    env: Env | None  # for its action bounds and layout only
-
-    @property
-    def layout(self) -> Layout:
-        return (self.env or self.data).layout
-
     def action_bounds(self) -> Box:
-        if self.env is not None:
-            return self.env.action_bounds()
-        return Box(self.data.action.min(0), self.data.action.max(0))
+        return Box(self.action.min(0), self.action.max(0))
 
     def obs_bounds(self) -> Box:
         return Box.of(-jnp.inf, jnp.inf, (self.layout.obs_size,))
 
-    def _rows(self, key: jax.Array, count: int) -> jax.Array:
+    def arranged(self, order: Sequence[str], layout: Layout) -> Self:
+        """For a log whose plain observations hold the entries of `layout`, in this order."""
+        places = layout.unflatten(np.arange(layout.obs_size))  # type: ignore[arg-type]
+        names = [name for name, _ in layout.obs]
+        if sorted(order) != names or self.layout.obs[1:] or self.layout.obs_size != layout.obs_size:
+            raise InputError(
+                f"data.order: it should list each of {', '.join(names)} once, for a log with "
+                f"{layout.obs_size} plain columns. The log has {self.layout}"
+            )
+        columns = np.argsort(np.concatenate([places[name].ravel() for name in order]))
+        layout = replace(layout, action=self.layout.action)
+        return replace(
+            self, obs=self.obs[:, columns], next_obs=self.next_obs[:, columns], layout=layout
+        )
+
+
+@pytree
+class Dataset(Source):
+    """Uniform draws from the log stand in for both d_β and ν_β."""
+
+    data: Transitions
+    env: Spaces | None  # for its action bounds and its names only
+    discount: Discount
+    size: int = static()
+
+    @property
+    def spaces(self) -> Spaces:
+        return self.env or self.data
+
+    def env_steps(self, iterations: Tree) -> Tree:
+        return 0 * iterations
+
+    def _rows(self, key: Key, count: int) -> Int[Array, " count"]:
         return jax.random.randint(key, (count,), 0, len(self.data.reward))
 
-    def warmup(self, key: jax.Array, bounds: Box) -> Trajectory:
-        data, rows = self.data, self._rows(key, WARMUP_ROWS)
+    def _at(self, rows: Int[Array, " count"]) -> Transition:
+        data = self.data
         columns = (data.obs, data.action, data.reward, data.next_obs, data.terminated)
-        return Trajectory(*(column[rows] for column in columns), jnp.ones(len(rows), bool), None)  # type: ignore[call-arg]
+        return Transition(*(column[rows] for column in columns), jnp.zeros(len(rows), bool))  # type: ignore[call-arg]
 
-    def init(self, key: jax.Array, policy: Policy) -> ActionStatistics:
-        actions = policy.bounds.to_unit(self.data.action[self._rows(key, WARMUP_ROWS)])
-        return ActionStatistics(actions.mean(0), jnp.maximum(actions.std(0), 1e-6))
+    def warm_up(self, key: Key, bounds: Box) -> tuple[Transition, None]:
+        return self._at(self._rows(key, WARMUP_ROWS)), None
 
-    def spread(self, statistics: ActionStatistics, noise: jax.Array) -> jax.Array:
-        return statistics.std
+    def init(self, key: Key, explorer: Explorer, warmed: None) -> None:
+        return None
 
-    def restock(
-        self, statistics: ActionStatistics, due: jax.Array, key: jax.Array
-    ) -> ActionStatistics:
-        return statistics
-
-    def open(
-        self, statistics: ActionStatistics, policy: Policy, critic: Critic
-    ) -> ActionStatistics:
-        return statistics
-
-    def close(self, statistics: ActionStatistics) -> ActionStatistics:
-        return statistics
-
-    def draw(self, key: jax.Array) -> jax.Array:
-        return self._rows(key, self.settings.batch_size)
+    def draw(self, key: Key) -> Int[Array, " M"]:
+        return self._rows(key, self.size)
 
     def sample(
-        self,
-        statistics: ActionStatistics,
-        rows: jax.Array,
-        iteration: jax.Array,
-        policy: Policy,
-        critic: Critic,
-        noise: jax.Array,
-    ) -> tuple[ActionStatistics, Batch]:
-        data = self.data
-        states = critic.encode(policy, data.obs[rows])
-        return statistics, Batch(
-            states=states,
-            offsets=(policy.bounds.to_unit(data.action[rows]) - policy.means(states.code))[None],
-            reward=data.reward[rows][None],
-            discount=jnp.where(data.terminated[rows], 0.0, self.settings.gamma)[None],
-            next_states=critic.encode(policy, data.next_obs[rows][None]),
-            next_offsets=None,
-            actor_states=states,
-        )
+        self, draws: Int[Array, " M"], state: None, explorer: Explorer, iteration: Array
+    ) -> tuple[None, Batch]:
+        return None, Batch.of(self._at(draws), explorer.policy.bounds, self.discount(iteration))

@@ -36,6 +36,9 @@ def in_lanes(columns: Columns) -> Columns:
     ends = np.append(np.diff(keys[:, order]).any(axis=0), True)
     if "next_observations" in columns:
         return columns | {"breaks": ends}
+    flags = [columns[name] for name in ("terminals", "timeouts", "dones") if name in columns]
+    if "episodes" in names and any((flag & ~ends).any() for flag in flags):
+        refuse("its rows are not in time order: an episode goes on after its end. Sort them")
     marked = "episodes" in names or "timeouts" in columns
     return columns | {"timeouts" if marked else "breaks": ends | columns.get("timeouts", False)}
 

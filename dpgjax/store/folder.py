@@ -10,11 +10,12 @@ from typing import IO, Any, NamedTuple
 
 import filelock
 
-from dpgjax.config.experiment import Config, load_config
+from dpgjax.config.experiment import Config, load_config, read_source
 from dpgjax.config.yaml_text import dump_yaml
 from dpgjax.errors import InputError, RunError
+from dpgjax.store import migrations
 
-FORMAT = 1
+FORMAT = 2
 MANIFEST = "run.json"
 OWNED = (
     MANIFEST, "config.yaml", "summary.json", "metrics.csv", "learning_curve.png", "report.html",
@@ -31,10 +32,12 @@ class Manifest(NamedTuple):
     config: dict[str, Any]
     configurations: list[dict[str, Any]]  # the swept keys' values
     seeds: list[int]
-    cohorts: list[list[int]]  # the runs that train, and are saved, together
-    layouts: list[Any]  # of each cohort
+    batches: list[list[int]]  # the runs that train, and are saved, together
+    layouts: list[Any]  # of each batch
     precision: str
     data_checksums: list[int]
+    envs: list[dict[str, Any] | None] | None  # what each group's env was; format 1 did not say
+    home: str | None  # where the folder was, so that paths can follow it when a project moves
 
     def load_config(self) -> Config:
         return load_config(self.config)
@@ -43,7 +46,7 @@ class Manifest(NamedTuple):
         return run // self.config["seeds"]
 
 
-def cohort_name(index: int) -> str:
+def batch_name(index: int) -> str:
     return f"cohort-{index:04d}"
 
 
@@ -97,16 +100,53 @@ class Folder:
         if not self.holds_a_run:
             raise InputError(f"{self.path}: not a run folder, as it has no {MANIFEST}")
         stored = self.read_json(MANIFEST)
-        if stored.get("format") != FORMAT:
+        if stored.get("format") == 1:
+            stored = migrations.manifest_from_1(stored)
+        elif stored.get("format") != FORMAT:
             raise InputError(
                 f"{self.path}: its format is {stored.get('format')}, and this dpgjax reads "
-                f"format {FORMAT}. Upgrade dpgjax"
+                f"formats up to {FORMAT}. Upgrade dpgjax"
             )
         return Manifest(*(stored[field] for field in Manifest._fields))
 
+    def read_summary(self) -> dict[str, Any]:
+        summary = self.read_json("summary.json")
+        return migrations.summary_from_1(summary) if summary.get("format") == 1 else summary
+
+    def read_config(self) -> dict[str, Any]:
+        """config.yaml, which the user may have edited."""
+        manifest, path = self.read_manifest(), self.path / "config.yaml"
+        if not path.exists():
+            return manifest.config
+        is_old = self.read_json(MANIFEST)["format"] == 1
+        values = read_source(path)
+        return migrations.config_from_1(values, manifest.config) if is_old else values
+
+    def chosen_run(self, run: int | None) -> int:
+        """By default, the top-ranked."""
+        count = len(self.read_manifest().seeds)
+        if run is None and count > 1:
+            if not (self.path / "summary.json").exists():
+                raise InputError(f"{self.path} is unfinished, so it has no ranking. Add --run")
+            run = self.read_summary()["top_run"]
+            if run is None:
+                raise InputError(f"{self.path}: no run was scored, so none is the best. Add --run")
+        if not 0 <= (run or 0) < count:
+            raise InputError(f"run: {self.path} has runs 0 to {count - 1}, not {run}")
+        return run or 0
+
+    def run_config(self, run: int | None) -> Config:
+        """The config that would repeat one run alone."""
+        manifest, run = self.read_manifest(), self.chosen_run(run)
+        params = manifest.configurations[manifest.configuration_of(run)]
+        return manifest.load_config().single(params | {"seed": manifest.seeds[run], "seeds": 1})
+
     def write_manifest(self, manifest: Manifest) -> None:
-        self.write_text(MANIFEST, json.dumps({"format": FORMAT, **manifest._asdict()}) + "\n")
-        self.write_text("config.yaml", dump_yaml(manifest.config))
+        text = json.dumps({"format": FORMAT, **manifest._asdict()}) + "\n"
+        files = [(MANIFEST, text), ("config.yaml", dump_yaml(manifest.config))]
+        # A new folder's manifest comes first, as it marks the folder. Else it vouches for the config.
+        for name, content in reversed(files) if self.holds_a_run else files:
+            self.write_text(name, content)
 
     def write_text(self, name: str, text: str) -> None:
         with replacing(self.path / name) as file:

@@ -66,7 +66,7 @@ def check_fits(numbers: int) -> None:
 
 def _flat(group: Mapping[str, Any]) -> dict[str, Any]:
     """Nested groups, as of a dict observation, by dotted name."""
-    flat = {}
+    flat: dict[str, Any] = {}
     for name, item in group.items():
         inner = _flat(item) if isinstance(item, Mapping) else {"": item}
         flat |= {f"{name}.{key}".rstrip("."): array for key, array in inner.items()}

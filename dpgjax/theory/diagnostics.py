@@ -1,5 +1,6 @@
 """The quantities in the paper's assumptions and bound, measured at one iterate."""
 
+import dataclasses
 from collections.abc import Callable, Mapping
 from typing import Any, NamedTuple
 
@@ -8,19 +9,21 @@ import jax.numpy as jnp
 from jax.flatten_util import ravel_pytree
 
 from dpgjax.agents.compatible import Learner
+from dpgjax.agents.dpg_tdc import DpgTdc
 from dpgjax.core.trees import Tree, take
 from dpgjax.envs.builtin.linear_quadratic import precise
-from dpgjax.errors import InputError
 from dpgjax.theory import estimated, exact
 from dpgjax.theory.moments import (
     CriticMoments,
+    Effort,
     StatePoints,
     fisher,
     linear_weights,
+    parts_of,
     ritz_values,
     weighted_pullback,
 )
-from dpgjax.training.trainer import Algorithm, State
+from dpgjax.training.trainer import State, Trainer
 
 MAX_DENSE = 1024  # weights; above this no matrix is formed
 LANCZOS_STEPS = 64
@@ -47,37 +50,41 @@ def violations(values: Mapping[str, Any]) -> list[str]:
     return [text for flag, text in VIOLATIONS.items() if flag in values and values[flag] == 1]
 
 
-@jax.jit(static_argnames="level")
+@jax.jit(static_argnames=("level", "effort"))
 @precise
 def diagnose(
-    algorithm: Algorithm, state: State, key: jax.Array | None = None, level: str = "full"
+    trainer: Trainer,
+    state: State,
+    key: jax.Array | None = None,
+    level: str = "full",
+    effort: Effort | None = None,
 ) -> Diagnosis:
     """Exact where the env and the policy allow, else from rollouts. See docs/theory.md."""
-    if algorithm.env is None or algorithm.data is not None:
-        raise InputError("diagnostics.level: diagnostics need a simulator, not logged data")
+    parts_of(trainer)
+    effort = effort or getattr(trainer, "effort", None) or Effort()
     if key is None:  # beyond any iteration's stream, and the same throughout a run
         key = jax.random.fold_in(state.key, 2**32 - 1)
-    learner, keys = state.learner, jax.random.split(key, 3)
-    if exact.has_exact_gradient(algorithm, learner):
-        points = take(exact.state_points(algorithm, learner), None)
+    learner, keys = state.agent, jax.random.split(key, 3)
+    if exact.has_exact_gradient(trainer, learner, effort):
+        points = take(exact.state_points(trainer, learner), None)
     else:
-        points = estimated.state_points(algorithm, learner, keys[0])
+        points = estimated.state_points(trainer, learner, keys[0], effort)
 
-    gradients = jax.lax.map(lambda group: _gradient_and_step(algorithm, learner, group), points)
+    gradients = jax.lax.map(lambda group: _gradient_and_step(trainer, learner, group), points)
     parts = [_jackknife(_about_gradient, gradients, unbiased="gradient_norm_sq")]
     weights, _ = linear_weights(learner)
     if level == "full" and len(weights) > MAX_DENSE:
         parts.append(Diagnosis(_large_fisher(learner, points, keys[1]), {}))
     elif level == "full":
         fishers = jax.lax.map(lambda group: fisher(learner.policy, group), points)
-        if exact.has_exact_critic(algorithm, learner):
-            moments, largest = exact.moments(algorithm, learner)
+        if exact.has_exact_critic(trainer, learner, effort):
+            moments, largest = exact.moments(trainer, learner)
             moments = take(moments, None)
         else:
-            moments, largest = estimated.moments(algorithm, learner, keys[2])
+            moments, largest = estimated.moments(trainer, learner, keys[2], effort)
         parts += [
             _jackknife(_about_fisher, (fishers, gradients[0])),
-            _jackknife(lambda found: _about_critic(algorithm, learner, found), moments),
+            _jackknife(lambda found: _about_critic(trainer, learner, found), moments),
             _jackknife(lambda found: _kappa(learner, *found), (fishers, gradients[0], moments)),
             Diagnosis({"C_phi": largest}, {}),
         ]
@@ -108,11 +115,13 @@ def _jackknife(statistic: Callable[[Any], Values], groups: Tree, unbiased: str =
 
 
 def _gradient_and_step(
-    algorithm: Algorithm, learner: Learner, points: StatePoints
+    trainer: Trainer, learner: Learner, points: StatePoints
 ) -> tuple[jax.Array, jax.Array]:
     push, pull = weighted_pullback(learner.policy, points)
     w, _ = ravel_pytree(learner.w.advantage)
-    return pull(points.action_gradient), w if algorithm.settings.actor.natural else pull(push(w))
+    return pull(points.action_gradient), w if parts_of(trainer)[0].actor_step.natural else pull(
+        push(w)
+    )
 
 
 def _about_gradient(found: tuple[jax.Array, jax.Array]) -> Values:
@@ -161,14 +170,14 @@ def _large_fisher(learner: Learner, points: StatePoints, key: jax.Array) -> Valu
 
 
 def _fixed_point(learner: Learner, moments: CriticMoments) -> jax.Array:
-    return -_solve(moments.A, moments.b) * learner.critic.reward_scale
+    return -_solve(moments.A, moments.b) * learner.critic.units.value_scale
 
 
-def _about_critic(algorithm: Algorithm, learner: Learner, moments: CriticMoments) -> Values:
+def _about_critic(trainer: Trainer, learner: Learner, moments: CriticMoments) -> Values:
     A, D, _ = moments
     fixed_point = _fixed_point(learner, moments)
     singular_values = jnp.linalg.svdvals(A)
-    miss = linear_weights(learner)[0] * learner.critic.reward_scale - fixed_point
+    miss = linear_weights(learner)[0] * learner.critic.units.value_scale - fixed_point
     values = {
         "A": A,
         "D": D,
@@ -179,9 +188,10 @@ def _about_critic(algorithm: Algorithm, learner: Learner, moments: CriticMoments
         "a_singular": _is_singular(singular_values),
         "d_singular": _is_singular(jnp.linalg.eigvalsh(D)),
     }
-    if algorithm.settings.rule == "td":
+    agent = parts_of(trainer)[0]
+    if not isinstance(agent, DpgTdc):
         return values | {"td_unstable": _flag(values["lambda"] <= 0)}
-    eta = algorithm.settings.critic.eta
+    eta = agent.eta
     lifted = jnp.block([[A, -(A + D).T], [eta * A, -eta * D]])
     lambda_tdc = -jnp.linalg.eigvalsh((lifted + lifted.T) / 2)[-1]
     spectrum, vectors = jnp.linalg.eigh(D)
@@ -198,21 +208,26 @@ def _kappa(learner: Learner, psi: jax.Array, gradient: jax.Array, moments: Criti
     return {"kappa": jnp.linalg.norm(gap)}
 
 
-@jax.jit
-def diagnostic_metrics(algorithm: Algorithm, state: State) -> Values:
+@dataclasses.dataclass(frozen=True)
+class Diagnostics:
     """The scalars of `diagnose`, for a run's metrics. A standard error ends in _se."""
-    values, errors = diagnose(algorithm, state, level=algorithm.settings.diagnostics.level)
-    named = values | {f"{name}_se": error for name, error in errors.items()}
-    return {name: value for name, value in named.items() if value.ndim == 0}
 
+    level: str
+    effort: Effort
 
-def diagnostics_bytes(algorithm: Algorithm, state: State, lane_bytes: int) -> int:
-    """About the peak memory of `diagnose`. `state` may hold shapes alone."""
-    sizes = algorithm.settings.diagnostics
-    if sizes.level == "off":
-        return 0
-    parameters = sum(leaf.size for leaf in jax.tree.leaves(state.policy.theta))
-    episodes, actions = sizes.episodes // estimated.GROUPS, state.policy.layout.action_size
-    rollouts = episodes * estimated.STATES_PER_EPISODE * 2 * actions
-    matrices = 16 * MAX_DENSE * min(MAX_DENSE, parameters) * estimated.GROUPS
-    return rollouts * (lane_bytes + 4 * sizes.horizon * actions) + matrices + 512 * parameters
+    def __call__(self, trainer: Trainer, state: State) -> Values:
+        values, errors = diagnose(trainer, state, level=self.level, effort=self.effort)
+        named = values | {f"{name}_se": error for name, error in errors.items()}
+        return {name: value for name, value in named.items() if value.ndim == 0}
+
+    def peak_bytes(self, state: State, lane_bytes: int) -> int:
+        """About what `diagnose` needs. `state` may hold shapes alone."""
+        parameters = sum(leaf.size for leaf in jax.tree.leaves(state.policy.theta))
+        episodes, actions = (
+            self.effort.episodes // estimated.GROUPS,
+            state.policy.layout.action_size,
+        )
+        rollouts = episodes * estimated.STATES_PER_EPISODE * 2 * actions
+        matrices = 16 * MAX_DENSE * min(MAX_DENSE, parameters) * estimated.GROUPS
+        each = lane_bytes + 4 * self.effort.horizon * actions
+        return rollouts * each + matrices + 512 * parameters

@@ -1,16 +1,15 @@
 """The same expectations from rollouts, in independent groups that give standard errors."""
 
-from typing import Any
-
 import jax
 import jax.numpy as jnp
 
 from dpgjax.agents.compatible import Learner
-from dpgjax.core.trees import take
+from dpgjax.core.discount import Discount
+from dpgjax.core.trees import Tree, replace, take
 from dpgjax.envs.rollouts import rollout
-from dpgjax.sources.chains import ACTOR_BEHAVIOR, Draws, Simulation
-from dpgjax.theory.moments import CriticMoments, StatePoints, critic_moments
-from dpgjax.training.trainer import Algorithm
+from dpgjax.sources.behaviors import Situation
+from dpgjax.theory.moments import CriticMoments, Effort, StatePoints, critic_moments, parts_of
+from dpgjax.training.trainer import Trainer
 
 GROUPS = 16
 STATES_PER_EPISODE = 4
@@ -19,30 +18,27 @@ LONGEST_BURN_IN = 2000
 ACTION_NUDGE = 0.03  # in unit coordinates. Central differences are exact for a quadratic Q
 
 
-def state_points(algorithm: Algorithm, learner: Learner, key: jax.Array) -> StatePoints:
+def state_points(trainer: Trainer, learner: Learner, key: jax.Array, sizes: Effort) -> StatePoints:
     """[GROUPS, n]. ∇ₐQ is a central difference of two rollouts that share every random number."""
-    settings, source = algorithm.settings, algorithm.source
-    assert isinstance(source, Simulation)
-    env, policy, sizes = source.env, learner.policy, settings.diagnostics
-    discounts = settings.gamma ** jnp.arange(sizes.horizon)
+    (_, source), explorer = parts_of(trainer), trainer.agent.explorer(learner)
+    env, policy = source.env, learner.policy
+    discounts = source.discount.final ** jnp.arange(sizes.horizon)
     actions = policy.layout.action_size
 
     def nudged(obs: jax.Array, nudge: jax.Array) -> jax.Array:
         return policy.bounds.from_unit(policy.mu(policy.theta, policy.encode(obs)) + nudge)
 
     def visit(obs: jax.Array, key: jax.Array) -> jax.Array:
-        if settings.algorithm != "dpg-tdc":
-            return policy.act(obs)
-        normal = jax.random.normal(jax.random.fold_in(key, 0), (4, 1, actions))
-        draws = Draws(normal, None, jnp.broadcast_to(jax.random.fold_in(key, 1), (4, 1)))  # type: ignore[arg-type]
-        seen = learner.critic.encode(policy, obs[None])
-        exploration = learner.noise(settings) * normal[ACTOR_BEHAVIOR]
-        offset = source.behave(
-            policy, seen, policy.means(seen.code), exploration, draws, ACTOR_BEHAVIOR
+        normal, keys = (
+            jax.random.normal(jax.random.fold_in(key, 0), (1, actions)),
+            jax.random.fold_in(key, 1)[None],
         )
-        return nudged(obs, offset[0])
+        now = Situation(
+            policy, obs[None], policy.actions(obs[None]), explorer.noise * normal, normal, keys
+        )
+        return policy.bounds.from_unit(source.visiting(now)[0])
 
-    def action_gradient(start: Any, keys: jax.Array) -> jax.Array:
+    def action_gradient(start: Tree, keys: jax.Array) -> jax.Array:
         def rewards(nudge: jax.Array) -> jax.Array:
             first_only = jnp.zeros((sizes.horizon, actions)).at[0].set(nudge)
             return rollout(env, nudged, start, keys, first_only, time_limit=False).reward
@@ -69,38 +65,32 @@ def state_points(algorithm: Algorithm, learner: Learner, key: jax.Array) -> Stat
 
 
 def moments(
-    algorithm: Algorithm, learner: Learner, key: jax.Array
+    trainer: Trainer, learner: Learner, key: jax.Array, sizes: Effort
 ) -> tuple[CriticMoments, jax.Array]:
     """[GROUPS, ...], from the trainer's own sampler run with the policy held still."""
-    lanes = algorithm.settings.diagnostics.episodes // GROUPS
-    sampling = algorithm.settings.sampling.model_copy(update={"start_pool": 8})
-    settings = algorithm.settings.model_copy(update={"batch_size": lanes, "sampling": sampling})
-    assert algorithm.env is not None
-    source = Simulation(algorithm.env, settings)
-    policy, critic, noise = learner.policy, learner.critic, learner.noise(settings)
+    lanes, explorer = sizes.episodes // GROUPS, trainer.agent.explorer(learner)
+    source = parts_of(trainer)[1]
+    source = replace(source, size=lanes, pool=8, discount=Discount(source.discount.final))
     burn_in = jnp.minimum(source.env.horizon, LONGEST_BURN_IN).astype(jnp.int32)
 
     def group(key: jax.Array) -> tuple[CriticMoments, jax.Array]:
-        def sample(time: jax.Array, chains: Any) -> Any:
+        def sample(time: jax.Array, chains: Tree) -> Tree:
             draw_key, pool_key = jax.random.split(jax.random.fold_in(key, time + 1))
-            chains = source.open(source.restock(chains, jnp.array(True), pool_key), policy, critic)
-            chains, batch = source.sample(
-                chains, source.draw(draw_key), time, policy, critic, noise
-            )
+            chains, _ = source.open(pool_key, chains, explorer, jnp.array(True))
+            chains, batch = source.sample(source.draw(draw_key), chains, explorer, time)
             return source.close(chains), batch
 
-        def measure(carry: Any, _: None) -> Any:
+        def measure(carry: Tree, _: None) -> Tree:
             time, chains, gap = carry
             chains = jax.lax.fori_loop(time, time + gap, lambda *args: sample(*args)[0], chains)
             chains, batch = sample(time + gap, chains)
-            weight = jnp.full(lanes, 1 / (lanes * BATCHES))
-            found = critic_moments(learner, batch, weight, source.spread(chains, noise))
+            found = critic_moments(learner, batch, jnp.full(lanes, 1 / (lanes * BATCHES)))
             return (time + gap + 1, chains, jnp.int32(BATCH_GAP - 1)), found
 
         # A random start for the clocks, so that the groups do not all catch the same ages.
         first_key, phase_key = jax.random.split(jax.random.fold_in(key, 0))
         gap = burn_in + jax.random.randint(phase_key, (), 0, burn_in, jnp.int32)
-        start = (jnp.int32(0), source.init(first_key, policy), gap)
+        start = (jnp.int32(0), source.init(first_key, explorer), gap)
         _, (found, norms) = jax.lax.scan(measure, start, length=BATCHES)
         return jax.tree.map(lambda leaf: leaf.sum(0), found), norms.max()
 

@@ -14,37 +14,39 @@ import numpy as np
 from jax.scipy.linalg import block_diag
 
 from dpgjax.agents.compatible import Learner
+from dpgjax.core.transitions import Probes
 from dpgjax.envs.builtin.linear_quadratic import LinearQuadratic, lyapunov
+from dpgjax.models.critics import centered, uncentered
 from dpgjax.models.features import Polynomial
 from dpgjax.models.networks import MLP, Linear
-from dpgjax.sources.chains import Batch, Draws, Simulation
-from dpgjax.theory.moments import CriticMoments, StatePoints, critic_moments
-from dpgjax.training.trainer import Algorithm
+from dpgjax.sources.behaviors import Behavior, Gaussian, Greedy, Noisy, Situation
+from dpgjax.theory.moments import CriticMoments, Effort, StatePoints, critic_moments, parts_of
+from dpgjax.training.trainer import Trainer
 
 AGES = 128  # older chains are taken to have settled
 MAX_DIMENSIONS = 64
 
 
-def has_exact_gradient(algorithm: Algorithm, learner: Learner) -> bool:
-    settings, policy = algorithm.settings, learner.policy
+def has_exact_gradient(trainer: Trainer, learner: Learner, effort: Effort) -> bool:
+    policy = learner.policy
     return (
-        settings.diagnostics.exact
-        and isinstance(_model(algorithm), LinearQuadratic)
+        effort.exact
+        and isinstance(_model(trainer), LinearQuadratic)
         and isinstance(policy.model, Linear)
         and _degree(policy.encoder) == 1
-        and settings.actor.bounds is None
-        and settings.follows in ("mean", "policy", "gaussian")
+        and trainer.bounds is None
+        and isinstance(parts_of(trainer)[1].behavior, Greedy | Noisy | Gaussian)
     )
 
 
-def has_exact_critic(algorithm: Algorithm, learner: Learner) -> bool:
+def has_exact_critic(trainer: Trainer, learner: Learner, effort: Effort) -> bool:
     critic, layout = learner.critic, learner.policy.layout
     return (
-        has_exact_gradient(algorithm, learner)
+        has_exact_gradient(trainer, learner, effort)
         and not isinstance(critic.baseline, MLP)
         and _degree(critic.encoder or learner.policy.encoder) in (1, 2)
-        and critic.advantage in ("centered", "uncentered")
-        and algorithm.settings.curvature != "state"
+        and critic.advantage in (centered, uncentered)
+        and not parts_of(trainer)[0].critic_step.form.curved_by_state
         and layout.obs_size + layout.action_size <= MAX_DIMENSIONS
     )
 
@@ -53,9 +55,9 @@ def _degree(encoder: Any) -> int | None:
     return encoder.degree if isinstance(encoder, Polynomial) else None
 
 
-def _model(algorithm: Algorithm) -> Any:
-    env: Any = algorithm.env
-    is_solved = getattr(type(env.simulator), "is_linear_quadratic", False)
+def _model(trainer: Trainer) -> Any:
+    env: Any = parts_of(trainer)[1].env
+    is_solved = getattr(type(getattr(env, "simulator", None)), "is_linear_quadratic", False)
     return env.simulator.model(env.params) if is_solved else None
 
 
@@ -65,14 +67,15 @@ def affine(learner: Learner) -> tuple[jax.Array, jax.Array]:
     return jax.jacfwd(learner.policy.act)(origin), learner.policy.act(origin)
 
 
-def _behavior(algorithm: Algorithm, learner: Learner) -> tuple[jax.Array, jax.Array]:
-    """The matrices that take y = [1, x], and unit noise, to the next y of the critic's chains."""
-    settings, model = algorithm.settings, _model(algorithm)
-    gain, offset = affine(learner)
-    noise = learner.noise(settings) * (settings.follows != "mean")
-    if settings.follows == "gaussian":
-        gain, offset = jnp.zeros_like(gain), jnp.asarray(settings.behavior.mean)
-        noise = jnp.full_like(noise, settings.behavior_std)
+def _closed_loop(
+    trainer: Trainer, learner: Learner, behavior: Behavior
+) -> tuple[jax.Array, jax.Array]:
+    """The matrices that take y = [1, x], and unit noise, to the next y under a behaviour."""
+    model, (gain, offset) = _model(trainer), affine(learner)
+    noise: Any = trainer.agent.explorer(learner).noise
+    noise = behavior.spread(noise) * (not isinstance(behavior, Greedy))
+    if isinstance(behavior, Gaussian):
+        gain, offset = jnp.zeros_like(gain), jnp.asarray(behavior.mean)
     return model.dynamics @ model.lift(gain, offset), model.dynamics[:, -len(noise) :] * noise
 
 
@@ -87,15 +90,12 @@ def _mean_and_root(moment: jax.Array) -> tuple[jax.Array, jax.Array]:
     return mean, _root(moment[1:, 1:] / moment[0, 0] - jnp.outer(mean, mean))
 
 
-def state_points(algorithm: Algorithm, learner: Learner) -> StatePoints:
+def state_points(trainer: Trainer, learner: Learner) -> StatePoints:
     """Points with ν's first two moments, which is all that ∇J and Ψ depend on."""
-    settings, model = algorithm.settings, _model(algorithm)
-    gain, offset = affine(learner)
-    closed_loop, noise = model.dynamics @ model.lift(gain, offset), model.noise_covariance
-    if settings.algorithm == "dpg-tdc":
-        closed_loop, exploration = _behavior(algorithm, learner)
-        noise += exploration @ exploration.T
-    gamma = settings.gamma * model.continues
+    source, model, (gain, offset) = parts_of(trainer)[1], _model(trainer), affine(learner)
+    closed_loop, exploration = _closed_loop(trainer, learner, source.visiting)
+    noise = model.noise_covariance + exploration @ exploration.T
+    gamma = source.discount.final * model.continues
     moment = lyapunov(
         jnp.sqrt(gamma) * closed_loop, model.start_moment + gamma / (1 - gamma) * noise
     )
@@ -103,7 +103,7 @@ def state_points(algorithm: Algorithm, learner: Learner) -> StatePoints:
     obs = mean + np.sqrt(len(mean)) * jnp.vstack([root.T, -root.T])
 
     def action_gradient(x: jax.Array) -> jax.Array:
-        return jax.grad(model.q_value, 3)(gain, settings.gamma, x, gain @ x + offset, offset)
+        return jax.grad(model.q_value, 3)(gain, source.discount.final, x, gain @ x + offset, offset)
 
     weight = jnp.full(len(obs), moment[0, 0] / len(obs))
     return StatePoints(obs, weight, jax.vmap(action_gradient)(obs))
@@ -119,17 +119,17 @@ def _cubature(size: int) -> tuple[np.ndarray, np.ndarray]:
     return points, np.array(weights) / (size + 2) ** 2
 
 
-def moments(algorithm: Algorithm, learner: Learner) -> tuple[CriticMoments, jax.Array]:
+def moments(trainer: Trainer, learner: Learner) -> tuple[CriticMoments, jax.Array]:
     """Over d, a mixture by age. C_φ is infinite, because Gaussian features are unbounded."""
-    settings, model, source = algorithm.settings, _model(algorithm), algorithm.source
-    assert isinstance(source, Simulation)
-    policy, critic, noise = learner.policy, learner.critic, learner.noise(settings)
+    model, source = _model(trainer), parts_of(trainer)[1]
+    policy, critic, noise = learner.policy, learner.critic, trainer.agent.explorer(learner).noise
+    assert noise is not None
     states, actions = policy.layout.obs_size, policy.layout.action_size
 
     # The chain's state is [1, x, ε], with ε the probe's noise, which x may be correlated with.
-    closed_loop, exploration = _behavior(algorithm, learner)
+    closed_loop, exploration = _closed_loop(trainer, learner, source.behavior)
     coupled = exploration * source.follows_a_probe
-    rho = 0.0 if settings.correlation is None else settings.correlation
+    rho = 0.0 if source.correlation is None else source.correlation
     transition = (
         block_diag(closed_loop, rho * jnp.eye(actions)).at[: states + 1, -actions:].set(coupled)
     )
@@ -144,36 +144,40 @@ def moments(algorithm: Algorithm, learner: Learner) -> tuple[CriticMoments, jax.
         mean, root = _mean_and_root(moment)
         x, normal = jnp.split(mean + own @ root.T, [states], axis=1)
         seen = critic.encode(policy, x)
-        means = policy.means(seen.code)
-        draws = Draws(jnp.stack([normal] * 4), None, None)  # type: ignore[arg-type]
-        offsets = source.offsets(policy, seen, means, noise * normal, draws)[source.critic_rows]
-        z = jax.vmap(lambda a: jnp.hstack([jnp.ones((len(x), 1)), x, a]))(means + offsets)
+        means = policy.means(seen.features)
+        tried = source.actions(Situation(policy, x, means, noise * normal, normal))[
+            source.critic_rows
+        ]
+        z = jax.vmap(lambda a: jnp.hstack([jnp.ones((len(x), 1)), x, a]))(tried)
         reward = -jnp.sum(z @ model.cost * z, axis=-1)
-        batch = Batch(
+        reached = critic.encode(policy, z @ model.dynamics[1:].T + env_noise)
+        noisy = (policy.means(reached.features[0]) + noise * next_noise)[None]
+        batch = Probes(
             states=seen,
-            offsets=offsets,
+            action=tried,
             reward=reward,
-            discount=jnp.full_like(reward, settings.gamma * model.continues),
-            next_states=critic.encode(policy, z @ model.dynamics[1:].T + env_noise),
-            next_offsets=noise * next_noise[None] if source.noisy_target else None,
+            discount=jnp.full_like(reward, source.discount.final * model.continues),
+            next_states=reached,
+            next_action=noisy if source.noisy_target else None,
             actor_states=seen,
+            spread=source.spread(noise),
         )
-        found, _ = critic_moments(learner, batch, share * node_weights, source.spread(None, noise))
+        found, _ = critic_moments(learner, batch, share * node_weights)
         older = jnp.where(share > 0, transition @ moment @ transition.T + innovation, moment)
         return (older, jax.tree.map(jnp.add, total, found)), None
 
     start = block_diag(model.start_moment, jnp.eye(actions))
-    shares = _age_shares(algorithm)
+    shares = _age_shares(trainer)
     like = jax.eval_shape(lambda: at_age((start, CriticMoments(0, 0, 0)), shares[0])[0][1])  # type: ignore[arg-type]
     (_, total), _ = jax.lax.scan(at_age, (start, jax.tree.map(jnp.zeros_like, like)), shares)
     return total, jnp.array(jnp.inf)
 
 
-def _age_shares(algorithm: Algorithm) -> jax.Array:
-    env: Any = algorithm.env
+def _age_shares(trainer: Trainer) -> jax.Array:
+    env: Any = parts_of(trainer)[1].env
     if env.simulator.is_one_step:
         return jnp.ones(1)
-    restart = algorithm.settings.sampling.restart
+    restart = parts_of(trainer)[1].restart
     log_survival = jnp.log1p(-jnp.maximum(0.0 if restart is None else restart, 1e-20))
     ages = jnp.append(jnp.minimum(jnp.arange(AGES), env.horizon), env.horizon)
     younger = -jnp.expm1(ages * log_survival)  # the mass below each age, up to a factor

@@ -7,13 +7,35 @@ import jax
 import jax.numpy as jnp
 from jax.flatten_util import ravel_pytree
 
-from dpgjax.agents.compatible import Learner, critic_terms
+from dpgjax.agents.compatible import Compatible, Learner
+from dpgjax.agents.stochastic_ac import StochasticAc
+from dpgjax.core.transitions import Probes
 from dpgjax.core.trees import take
 from dpgjax.core.updates import actor_jacobian
+from dpgjax.errors import InputError
 from dpgjax.models.critics import Weights
 from dpgjax.models.networks import MLP
 from dpgjax.models.policies import Policy
-from dpgjax.sources.chains import Batch
+from dpgjax.sources.chains import Chains
+from dpgjax.training.trainer import Trainer
+
+
+class Effort(NamedTuple):
+    """How much the estimates may cost."""
+
+    episodes: int = 256
+    horizon: int = 100
+    exact: bool = True
+
+
+def parts_of(trainer: Trainer) -> tuple[Compatible, Chains]:
+    """The agent and the source, which must be those that the paper analyses."""
+    agent = trainer.agent.inner if isinstance(trainer.agent, StochasticAc) else trainer.agent
+    if not isinstance(agent, Compatible) or not isinstance(trainer.source, Chains):
+        raise InputError(
+            "diagnostics.level: diagnostics need one of the paper's algorithms, and a JAX simulator"
+        )
+    return agent, trainer.source
 
 
 class StatePoints(NamedTuple):
@@ -70,15 +92,15 @@ def linear_weights(learner: Learner) -> tuple[jax.Array, Callable[[jax.Array], W
 
 
 def critic_moments(
-    learner: Learner, batch: Batch, weight: jax.Array, spread: jax.Array
+    learner: Learner, batch: Probes, weight: jax.Array
 ) -> tuple[CriticMoments, jax.Array]:
     """The moments, and the largest ‖φ‖. Each of the batch's states has one `weight`."""
     flat, unravel = linear_weights(learner)
 
     def features(index: jax.Array) -> tuple[jax.Array, ...]:
         state = take(batch.states, index[None])
-        one = Batch(state, *take(batch[1:-1], (slice(None), index[None])), state)
-        q, q_next, reward, discount = critic_terms(learner, one, spread)
+        one = Probes(state, *take(batch[1:-2], (slice(None), index[None])), state, batch.spread)
+        q, q_next, reward, discount = learner.critic.terms(learner.policy, one)
         zero = jnp.zeros_like(flat)
         phi, phi_next = (jax.jacrev(lambda x, f=f: f(unravel(x)))(zero) for f in (q, q_next))
         constant = reward + discount * q_next(unravel(zero)) - q(unravel(zero))

@@ -1,18 +1,17 @@
 """When a run is validated."""
 
-FIRST_GAP = 50
+from collections.abc import Iterator
 
 
-def validation_points(iterations: int, every: int | None) -> list[int]:
-    """From 0 to `iterations`. A longer run has the same points, so it can go on from here."""
-    points, gap = [0], every or FIRST_GAP
-    while points[-1] < iterations:
-        if every is None and points[-1] >= 8 * gap:
+def validation_points(iterations: int, gap: int, widens: bool) -> Iterator[int]:
+    """From 0 to `iterations`. A longer run has the same points, so it can go on from here.
+
+    If the gap widens, there are four points for each doubling of the iterations.
+    """
+    point = 0
+    while point < iterations:
+        yield point
+        if widens and point >= 8 * gap:
             gap *= 2
-        points.append(min(points[-1] + gap, iterations))
-    return points
-
-
-def validation_count(iterations: int, every: int | None) -> int:
-    """How many points there are, without listing a billion of them."""
-    return len(validation_points(iterations, None)) if every is None else 1 - -iterations // every
+        point += gap
+    yield iterations

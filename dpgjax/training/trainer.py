@@ -1,228 +1,209 @@
-"""`init` and `step`. The named algorithms are choices of sampler and critic rule."""
+"""`init`, `step` and `advance`: a source feeds an agent, in blocks of iterations."""
 
-import dataclasses
 import functools
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
+from jaxtyping import Array, Float, Int, UInt32
 
-from dpgjax.agents.compatible import Learner, init_learner, update
-from dpgjax.config.settings import Settings
+from dpgjax.agents.protocol import Agent
 from dpgjax.core.spaces import Box
-from dpgjax.core.trees import Tree, pytree, take
-from dpgjax.envs.interface import Env
+from dpgjax.core.transitions import BLOCK, Batch, Probes, Transition
+from dpgjax.core.trees import Key, Number, Tree, in_any_run, pytree, replace, select, take
+from dpgjax.core.updates import Params
 from dpgjax.errors import InputError
-from dpgjax.models.policies import Policy, build_policy
-from dpgjax.models.scaling import measure_scales, needs_warmup, unit_scales
-from dpgjax.sources.chains import Batch, Simulation
-from dpgjax.sources.dataset import Replay, Transitions
+from dpgjax.models.policies import Policy, PolicyMaker
+from dpgjax.models.scaling import Follower, Measurement, Scales
+from dpgjax.sources.protocol import Source
+from dpgjax.training.health import HEALTHY, Health
 
-# Random numbers are drawn, and start states restocked, for this many iterations at a time.
-BLOCK = 25
-
-HEALTHY, CRITIC_FAULT, ACTOR_FAULT, ENV_FAULT = range(4)
-TD_ERROR_LIMIT = 1e5  # times the size of the scaled rewards
-SQUASHED_OUTPUT_LIMIT, OUTPUT_LIMIT = 1e3, 1e6
-
-
-class Health(NamedTuple):
-    fault: jax.Array  # what blew up first
-    iterations: jax.Array  # how many were sound before that
-    td_error: jax.Array  # the mean |δ| of the last batch, in scaled units
+DRAW_STREAM, OPEN_STREAM = range(2)
 
 
 @pytree
 class State:
     """The whole of a run. Nothing in it but arrays, so that it can be saved as it is."""
 
-    iteration: jax.Array
-    key_data: jax.Array
-    learner: Learner
-    sampler: Tree
+    iteration: Int[Array, ""]
+    key_data: UInt32[Array, "2"]
+    agent: Tree
+    source: Tree
+    follower: Tree
+    average: Params | None
     health: Health
 
     @property
-    def key(self) -> jax.Array:
+    def key(self) -> Key:
         return jax.random.wrap_key_data(self.key_data, impl="threefry2x32")
 
     @property
     def policy(self) -> Policy:
-        return self.learner.policy
+        """The policy to score and to keep: with averaged weights, if there are any."""
+        policy = self.agent.policy
+        return policy if self.average is None else policy.with_theta(self.average)
 
     @property
-    def diverged(self) -> jax.Array:
+    def diverged(self) -> Array:
         return self.health.fault != HEALTHY
 
 
 class Info(NamedTuple):
-    batch: Batch
-    td_errors: jax.Array
+    batch: Batch | Probes
+    td_errors: Float[Array, " rows"]
 
 
 @pytree
-class Algorithm:
-    """Learns from `data` if given, else from `env`. It is a pytree, so `vmap` over it works."""
+class Trainer:
+    """It is a pytree, so `vmap` over it works."""
 
-    env: Env | None
-    settings: Settings
-    data: Transitions | None = None
+    agent: Agent
+    source: Source
+    make_policy: PolicyMaker
+    measure: Measurement
+    follower: Follower | None
+    bounds: Box | None  # in place of the source's
+    averaged_share: Number | None  # of the iterations so far, over which θ is averaged
 
-    @property
-    def source(self) -> Simulation | Replay:
-        if self.data is not None:
-            return Replay(self.data, self.settings, self.env)
-        if self.env is None:
-            raise InputError("env.name: give an env, or logged transitions by data.path")
-        return Simulation(self.env, self.settings)
-
-    def env_steps(self, iterations: Any) -> Any:
+    def env_steps(self, iterations: Tree) -> Tree:
         """Simulator steps taken by then: the warm-up, probes and both samplers."""
-        if self.data is not None:
-            return 0 * iterations
-        source = self.source
-        assert isinstance(source, Simulation)
-        return iterations * source.steps_per_iteration + source.warmup_steps
+        return self.source.env_steps(iterations)
 
-    def init(self, key: jax.Array, start: Policy | None = None) -> State:
+    def action_bounds(self) -> Box:
+        bounds = self.bounds or self.source.spaces.action_bounds()
+        return jax.tree.map(lambda leaf: jnp.asarray(leaf, float), bounds)
+
+    def init(self, key: Key, start: Policy | None = None) -> State:
         """The state at iteration 0. `start` brings its own scaling and features."""
-        settings, source = self.settings, self.source
-        self._check_data()
-        keys = jax.random.split(key, 5)
-        bounds = self._action_bounds()
-        scales = unit_scales(source.layout.obs_size)
-        if needs_warmup(settings):
-            scales = measure_scales(settings, source.warmup(keys[0], bounds), source.obs_bounds())
+        spaces, bounds, keys = self.source.spaces, self.action_bounds(), jax.random.split(key, 5)
+        sample, warmed = self.source.warm_up(keys[0], bounds)
+        scales = Scales.plain(spaces.layout.obs_size, spaces.layout.action_size)
+        if sample is not None:
+            scales = self.measure(sample, spaces.obs_bounds())
         if start is None:
-            placement = scales.in_units_of(scales.scaler)
-            policy = build_policy(
-                settings, keys[1], source.layout, bounds, scales.scaler, placement
-            )
-        elif not start.layout.fits(source.layout):
-            raise InputError(f"start.path: the policy is for {start.layout}, not {source.layout}")
+            policy = self.make_policy(keys[1], spaces.layout, bounds, scales)
+        elif start.layout.fits(spaces.layout):
+            policy = replace(start, layout=spaces.layout, bounds=bounds, limits=None)
         else:
-            policy = dataclasses.replace(start, layout=source.layout)
-        return State(
-            iteration=jnp.int32(0),
-            key_data=jax.random.key_data(keys[2])[:2],
-            learner=init_learner(settings, keys[3], policy, scales, self.data is not None),
-            sampler=source.init(keys[4], policy),
-            health=Health(jnp.int32(HEALTHY), jnp.int32(0), jnp.full((), jnp.nan, float)),
+            raise InputError(f"start.path: the policy is for {start.layout}, not {spaces.layout}")
+        agent, zero = self.agent.init(keys[3], policy, scales), jnp.int32(0)
+        health = Health(
+            zero, zero, jnp.full((), jnp.nan, float), scales.units.value_scale, jnp.array(False)
         )
-
-    def _check_data(self) -> None:
-        if self.data is None:
-            return
-        if (self.settings.algorithm, self.settings.probes) != ("dpg-tdc", "none"):
-            raise InputError("data.path: logged data needs algorithm=dpg-tdc and probes=none")
-        if self.env is not None and not self.env.layout.fits(self.data.layout):
-            raise InputError(
-                f"data.path: the log has {self.data.layout}, the env {self.env.layout}"
-            )
-
-    def _action_bounds(self) -> Box:
-        given, size = self.settings.actor.bounds, self.source.layout.action_size
-        if given is None:
-            return self.source.action_bounds()
-        if any(len(bound) not in (1, size) for bound in given):
-            raise InputError(f"actor.bounds: give one number, or {size}, for each of low and high")
-        return Box.of(*given, (size,))
+        follows = self.follower is not None and sample is not None
+        return State(
+            iteration=zero,
+            key_data=jax.random.key_data(keys[2])[:2],
+            agent=agent,
+            source=self.source.init(keys[4], self.agent.explorer(agent), warmed),
+            follower=self.follower.init(policy.scaler, sample) if follows else None,  # type: ignore[union-attr, arg-type]
+            average=None if self.averaged_share is None else policy.theta,
+            health=health if sample is None else health.after_steps(sample),
+        )
 
     def step(self, state: State) -> tuple[State, Info]:
         """One iteration. `advance` takes the same ones, faster."""
-        opened = self._open(state)
-        moved, info = self._iterate(opened, self._draw(state, state.iteration))
+        moved, info = self._iterate(self._open(state), self._draw(state, state.iteration))
         return self._close(state, moved), info
 
-    def advance(self, state: State, stop: Any, most: int | None = None) -> State:
+    def advance(
+        self, state: State, stop: int | Array, most: int | None = None, whole_blocks: bool = False
+    ) -> State:
         """Iterate until `state.iteration` is `stop`, which may be traced.
 
-        Derivatives need `most`, a bound on how many iterations that takes.
+        Derivatives need `most`, a bound on how many iterations that takes. `whole_blocks` promises
+        that both ends are multiples of 25, which gives the inner loop a fixed count.
         """
-        return _advance(most, self, state, jnp.asarray(stop, jnp.int32))
+        return _advance(most, whole_blocks, self, state, jnp.asarray(stop, jnp.int32))
 
-    def _key(self, state: State, iteration: jax.Array, stream: int) -> jax.Array:
+    def _key(self, state: State, iteration: Array, stream: int) -> Key:
         """Keyed by the iteration, so that how a run is cut into calls changes no draw."""
         return jax.random.fold_in(state.key, 2 * iteration + stream)
 
-    def _draw(self, state: State, iteration: jax.Array) -> Any:
-        return self.source.draw(self._key(state, iteration, 0))
+    def _draw(self, state: State, iteration: Array) -> tuple[Tree, Key]:
+        key = self._key(state, iteration, DRAW_STREAM)
+        return self.source.draw(key), jax.random.fold_in(key, 2**31)
 
     def _open(self, state: State) -> State:
-        source: Any = self.source
-        due = state.iteration % BLOCK == 0
-        sampler = source.restock(state.sampler, due, self._key(state, state.iteration, 1))
-        sampler = source.open(sampler, state.policy, state.learner.critic)
-        return dataclasses.replace(state, sampler=sampler)
+        due, key = state.iteration % BLOCK == 0, self._key(state, state.iteration, OPEN_STREAM)
+        if state.follower is not None and (seen := self.source.current(state.source)) is not None:
+            state = self._follow(state, seen, due)
+        source, fresh = self.source.open(key, state.source, self.agent.explorer(state.agent), due)
+        if fresh is not None:
+            state = replace(state, health=state.health.after_steps(fresh))
+            state = self._follow(state, fresh, due)
+        return replace(state, source=source)
+
+    def _follow(self, state: State, seen: Transition, due: Array) -> State:
+        if self.follower is None or state.follower is None:
+            return state
+        scaler, seen = state.agent.policy.scaler, jax.lax.stop_gradient(seen)
+        follower, new_scaler, units = self.follower.update(state.follower, scaler, seen)
+        # The selects cost nothing for the leaves that stay the same.
+        moved = self.agent.rescaled(state.agent, new_scaler, units), follower
+        agent, follower = select(due, moved, (state.agent, state.follower))
+        scale = state.health.value_scale if units is None else units.value_scale
+        health = state.health._replace(value_scale=jnp.maximum(scale, state.health.value_scale))
+        return replace(state, agent=agent, follower=follower, health=health)
+
+    def _iterate(self, state: State, draws: tuple[Tree, Key]) -> tuple[State, Info]:
+        explorer, iteration = self.agent.explorer(state.agent), state.iteration
+        source, batch = self.source.sample(draws[0], state.source, explorer, iteration)
+        agent, errors = self.agent.update(draws[1], state.agent, batch, iteration)
+        health = state.health.after_update(explorer.policy, batch, errors)
+        moved = replace(state, iteration=iteration + 1, agent=agent, source=source, health=health)
+        return moved, Info(batch, errors)
 
     def _close(self, before: State, after: State) -> State:
-        """A run that blew up keeps its state from before, and only its clock runs on."""
-        source: Any = self.source
-        learner, sampler = jax.lax.cond(
-            after.diverged,
-            lambda: (before.learner, before.sampler),
-            lambda: (after.learner, source.close(after.sampler)),
+        """A frozen run keeps its agent from before. Its source runs on, so nothing is copied."""
+        average = after.average
+        if self.averaged_share is not None:
+            share = jnp.minimum(1, BLOCK / (self.averaged_share * after.iteration))
+            share *= after.iteration % BLOCK == 0
+            theta = after.agent.policy.theta
+            average = jax.tree.map(lambda old, new: old + share * (new - old), average, theta)
+        agent, average = jax.lax.cond(
+            after.health.frozen,
+            lambda: (before.agent, before.average),
+            lambda: (after.agent, average),
         )
-        return dataclasses.replace(after, learner=learner, sampler=sampler)
+        return replace(after, agent=agent, average=average, source=self.source.close(after.source))
 
-    def _iterate(self, state: State, draws: Any) -> tuple[State, Info]:
-        source: Any = self.source
-        learner, iteration = state.learner, state.iteration
-        noise = learner.noise(self.settings)
-        sampler, batch = source.sample(
-            state.sampler, draws, iteration, learner.policy, learner.critic, noise
-        )
-        logged = None if self.data is None else sampler
-        spread = source.spread(sampler, noise)
-        moved, errors = update(self.settings, learner, batch, iteration, spread, logged)
-        error = jnp.mean(jnp.abs(errors))
-        fault = jnp.where(state.diverged, state.health.fault, _fault(learner, batch, error))
-        health = Health(fault, state.health.iterations + (fault == HEALTHY), error)
-        return State(iteration + 1, state.key_data, moved, sampler, health), Info(batch, errors)
-
-    def _block(self, state: State, stop: jax.Array) -> State:
+    def block(self, state: State, stop: Array | None = None) -> State:
+        """The rest of this block, or up to `stop` if that is sooner. With no `stop`, a whole one."""
         first = state.iteration
         draws = jax.vmap(self._draw, (None, 0))(state, first + jnp.arange(BLOCK, dtype=first.dtype))
-        count = jnp.minimum(stop - first, BLOCK - first % BLOCK)
+        count = BLOCK if stop is None else jnp.minimum(stop - first, BLOCK - first % BLOCK)
 
-        def iterate(index: jax.Array, state: State) -> State:
+        def iterate(index: Array, state: State) -> State:
             return self._iterate(state, take(draws, index))[0]
 
         return self._close(state, jax.lax.fori_loop(0, count, iterate, self._open(state)))
 
 
-def _fault(learner: Learner, batch: Batch, td_error: jax.Array) -> jax.Array:
-    """What has blown up, if anything. Every comparison is written so that a NaN fails it."""
-    policy = learner.policy
-    outputs = jax.vmap(policy.output, (None, 0))(policy.theta, batch.states.code)
-    limit = jnp.where(policy.bounds.bounded & policy.squash, SQUASHED_OUTPUT_LIMIT, OUTPUT_LIMIT)
-    # A few chains that stray far are no divergence, so only a majority counts.
-    actor_sound = jnp.sum(jnp.where(jnp.abs(outputs) < limit, 1.0, -1.0)) > 0
-    rewards = jnp.mean(jnp.abs(learner.critic.scaled_reward(batch.reward, batch.discount)))
-    critic_sound = td_error < TD_ERROR_LIMIT * (rewards + 1)
-    fault = jnp.where(critic_sound, HEALTHY, CRITIC_FAULT)
-    fault = jnp.where(rewards < jnp.inf, fault, ENV_FAULT)
-    return jnp.where(actor_sound, fault, ACTOR_FAULT).astype(jnp.int32)
-
-
-@functools.partial(jax.custom_jvp, nondiff_argnums=(0,))
-def _advance(most: int | None, algorithm: Algorithm, state: State, stop: jax.Array) -> State:
-    return jax.lax.while_loop(
-        lambda state: state.iteration < stop, lambda state: algorithm._block(state, stop), state
+@functools.partial(jax.custom_jvp, nondiff_argnums=(0, 1))
+def _advance(
+    most: int | None, whole_blocks: bool, trainer: Trainer, state: State, stop: Array
+) -> State:
+    state = jax.lax.while_loop(
+        lambda state: (state.iteration < stop) & in_any_run(~state.health.frozen),
+        lambda state: trainer.block(state, None if whole_blocks else stop),
+        state,
     )
+    return replace(state, iteration=jnp.maximum(state.iteration, stop))
 
 
 @_advance.defjvp
-def _advance_jvp(most: int | None, primals: Any, tangents: Any) -> Any:
+def _advance_jvp(most: int | None, whole_blocks: bool, primals: Tree, tangents: Tree) -> Tree:
     """Loops of traced length have no reverse mode, so derivatives take a scan of single steps."""
     if most is None:
         raise TypeError("to differentiate advance, pass most, a bound on its iterations")
 
-    def by_steps(algorithm: Algorithm, state: State, stop: jax.Array) -> State:
+    def by_steps(trainer: Trainer, state: State, stop: Array) -> State:
         @jax.checkpoint
         def maybe_step(state: State, _: None) -> tuple[State, None]:
             going = state.iteration < stop
-            return jax.lax.cond(going, lambda: algorithm.step(state)[0], lambda: state), None
+            return jax.lax.cond(going, lambda: trainer.step(state)[0], lambda: state), None
 
         return jax.lax.scan(maybe_step, state, length=most)[0]
 

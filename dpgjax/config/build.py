@@ -1,0 +1,274 @@
+"""From the settings to a source, a trainer and a job."""
+
+import bisect
+import dataclasses
+import math
+from collections.abc import Callable, Iterator
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from dpgjax.config.parts import build_agent, policy_maker
+from dpgjax.config.pytrees import Settings
+from dpgjax.core.discount import Discount
+from dpgjax.core.spaces import Box
+from dpgjax.core.transitions import BLOCK
+from dpgjax.core.trees import Tree
+from dpgjax.envs.interface import Env
+from dpgjax.errors import InputError
+from dpgjax.models.policies import Policy
+from dpgjax.models.scaling import Follower, Measurement, Running, Widening
+from dpgjax.plugins import blamed_on, resolve
+from dpgjax.sources import behaviors
+from dpgjax.sources.chains import Chains, WarmUp
+from dpgjax.sources.dataset import Dataset, Transitions
+from dpgjax.sources.encoded import Encoded
+from dpgjax.sources.lanes import DeviceLanes, Exploration
+from dpgjax.sources.protocol import Source
+from dpgjax.sources.replay import Replay
+from dpgjax.theory.diagnostics import Diagnostics
+from dpgjax.theory.moments import Effort
+from dpgjax.training.loop import Job, Measure, Metrics
+from dpgjax.training.schedule import validation_points
+from dpgjax.training.trainer import State, Trainer
+
+WARMUP_ROWS = 64  # of each chain, where they are spread over whole episodes
+VALIDATION_STEPS = 8000  # about, where the number of episodes is left open
+
+
+def _on_accelerator() -> bool:
+    return jax.default_backend() != "cpu"
+
+
+def _discount(settings: Settings) -> Discount:
+    return Discount(settings.gamma, settings.ramp.gamma, settings.ramp.iterations)
+
+
+def _batch_size(settings: Settings) -> int:
+    return settings.batch_size or (2048 if _on_accelerator() else 128)
+
+
+def _behavior(settings: Settings) -> behaviors.Behavior:
+    match settings.follows:
+        case "mean":
+            return behaviors.Greedy()
+        case "policy":
+            return behaviors.Noisy()
+        case "gaussian":
+            return behaviors.Gaussian(settings.behavior.mean, settings.behavior_std)
+        case "uniform":
+            return behaviors.Uniform()
+    return behaviors.OwnBehavior(resolve(settings.follows, "behavior.kind"))
+
+
+def _places_features(settings: Settings) -> bool:
+    specs = (settings.actor.features, settings.baseline_features)
+    return any(spec is not None and spec.kind in ("rbf", "tile") for spec in specs)
+
+
+def _chains(settings: Settings, env: Env) -> Chains:
+    size, behavior = settings.warmup, _behavior(settings)
+    rates = (settings.actor.lr, settings.critic.lr, settings.critic.baseline_lr)
+    is_raw = (size.observations, size.rewards) == ("raw", "raw")
+    warms = not is_raw or _places_features(settings) or any(rate is None for rate in rates)
+    return Chains(
+        env=env,
+        behavior=behavior,
+        visiting=behavior if settings.algorithm == "dpg-tdc" else behaviors.Greedy(),
+        discount=_discount(settings),
+        correlation=settings.correlation,
+        restart=settings.sampling.restart,
+        warmup=WarmUp(size.chains, size.steps or WARMUP_ROWS, size.steps is None)
+        if warms
+        else None,
+        size=_batch_size(settings),
+        pool=settings.sampling.start_pool,
+        mirrored=settings.probes == "mirrored",
+        samples_nu=settings.actor.states == "discounted",
+        noisy_target=(settings.algorithm, settings.probes) == ("noidpg-td", "none"),
+    )
+
+
+def _replay(settings: Settings, env: Env) -> Replay:
+    replay, is_wide = settings.replay, _on_accelerator()
+    lanes = replay.envs or (1000 if is_wide else 25)
+    steps = max(1, round(BLOCK * (replay.steps_per_update or (200 if is_wide else 8)) / lanes))
+    first, length = (
+        max(math.ceil(replay.random_steps / lanes), replay.return_steps),
+        replay.capacity // lanes,
+    )
+    if length < max(first, steps):
+        raise InputError(
+            f"replay.capacity: it should be at least {max(first, steps) * lanes:,}, to hold replay.random_steps"
+        )
+    exploration = Exploration(
+        settings.noise, replay.noise_ratio, replay.correlation, replay.correlated_every, lanes
+    )
+    return Replay(
+        collector=DeviceLanes(env, exploration),
+        discount=_discount(settings),
+        size=_batch_size(settings),
+        length=length,
+        steps=steps,
+        random_steps=first,
+        return_steps=replay.return_steps,
+    )
+
+
+def _dataset(settings: Settings, env: Env | None, data: Transitions) -> Source:
+    if not settings.replays and (settings.algorithm, settings.probes) != ("dpg-tdc", "none"):
+        raise InputError("data.path: logged data needs replay-dpg, or dpg-tdc with probes=none")
+    if env is not None and settings.data.order is not None:
+        data = data.arranged(settings.data.order, env.layout)
+    if env is not None and not env.layout.fits(data.layout):
+        names = ",".join(name for name, _ in env.layout.obs)
+        unnamed = env.layout.obs[1:] and not data.layout.obs[1:]
+        hint = f". List the entries in the order of its columns, as in data.order=[{names}]"
+        raise InputError(
+            f"data.path: the log has {data.layout}, the env {env.layout}{hint if unnamed else ''}"
+        )
+    dataset = Dataset(data, env, _discount(settings), _batch_size(settings))
+    return dataset if settings.replays else Encoded(dataset, is_logged=True)
+
+
+def _source(settings: Settings, env: Env | None, data: Transitions | None) -> Source:
+    if data is not None:
+        return _dataset(settings, env, data)
+    if env is None:
+        raise InputError("env.name: give an env, or logged transitions by data.path")
+    return (_replay if settings.replays else _chains)(settings, env)
+
+
+def _follower(settings: Settings) -> Follower | None:
+    warmup = settings.warmup
+    # Features that were placed, and a linear policy's step sizes, hold only at fixed scales.
+    may_move = warmup.observations != "raw" and settings.actor.features.kind == "identity"
+    if not warmup.adapt:
+        return None
+    if settings.replays:
+        shifts = warmup.observations == "standardize"
+        return Running(settings.gamma, shifts, may_move, warmup.rewards != "raw")
+    is_network = settings.actor.policy != "linear" and not _places_features(settings)
+    return Widening() if may_move and is_network else None
+
+
+def build_trainer(settings: Settings, env: Env | None, data: Transitions | None) -> Trainer:
+    source, warmup, bounds = _source(settings, env, data), settings.warmup, None
+    if settings.actor.bounds is not None:
+        size = source.spaces.layout.action_size
+        if any(len(bound) not in (1, size) for bound in settings.actor.bounds):
+            raise InputError(f"actor.bounds: give one number, or {size}, for each of low and high")
+        bounds = Box(*(np.resize(np.array(bound), size) for bound in settings.actor.bounds))  # type: ignore[arg-type]
+    return Trainer(
+        agent=build_agent(settings, logged=data is not None),
+        source=source,
+        make_policy=policy_maker(settings),
+        measure=Measurement(
+            gamma=settings.gamma,
+            shifts=warmup.observations == "standardize",
+            scales=warmup.observations != "raw",
+            guards=warmup.adapt,
+            scales_rewards=warmup.rewards != "raw",
+            offsets_values=settings.baseline != "none",
+        ),
+        follower=_follower(settings) if data is None else None,
+        bounds=bounds,
+        averaged_share=settings.actor.average,
+    )
+
+
+def _effort(settings: Settings) -> Effort:
+    return Effort(
+        settings.diagnostics.episodes, settings.diagnostics.horizon, settings.diagnostics.exact
+    )
+
+
+@jax.tree_util.register_pytree_node_class
+class Algorithm(Trainer):
+    """The trainer that the settings describe. It learns from `data` if given, else from `env`."""
+
+    effort: Effort
+
+    def __init__(
+        self, env: Env | None, settings: Settings, data: Transitions | None = None
+    ) -> None:
+        vars(self).update(vars(build_trainer(settings, env, data)), effort=_effort(settings))
+
+    def tree_flatten(self) -> tuple[list[Tree], Effort]:
+        return [getattr(self, field.name) for field in dataclasses.fields(self)], self.effort
+
+    @classmethod
+    def tree_unflatten(cls, effort: Effort, parts: list[Tree]) -> "Algorithm":
+        algorithm = object.__new__(cls)
+        vars(algorithm).update(vars(Trainer(*parts)), effort=effort)
+        return algorithm
+
+
+@dataclasses.dataclass(frozen=True)
+class OwnMetrics:
+    function: Callable[[Policy], Metrics]
+
+    def __call__(self, trainer: Trainer, state: State) -> Metrics:
+        with blamed_on("eval.metrics"):
+            found = self.function(state.policy)
+            return {name: jnp.asarray(value, float).reshape(()) for name, value in found.items()}
+
+
+def episode_counts(settings: Settings, env: Env | None) -> tuple[int, int]:
+    """For validation and for the test. Long episodes cost more, and vary less."""
+    horizon = getattr(env, "horizon", 1)
+    horizon = 1 if isinstance(horizon, jax.core.Tracer) else int(horizon)
+    episodes = min(32, max(4, VALIDATION_STEPS // horizon))
+    return settings.eval.episodes or episodes, settings.eval.test_episodes or 4 * episodes
+
+
+def build_job(
+    settings: Settings, env: Env | None, data: Transitions | None, start: Policy | None
+) -> Job:
+    measures: list[Measure] = []
+    if settings.diagnostics.level != "off":
+        measures.append(Diagnostics(settings.diagnostics.level, _effort(settings)))
+    if settings.eval.metrics is not None:
+        measures.append(OwnMetrics(resolve(settings.eval.metrics, "eval.metrics")))
+    target = settings.lookup("stop.return")
+    if env is None and target is not None:
+        raise InputError("stop.return: there is no env.name to measure a return in")
+    episodes, test_episodes = episode_counts(settings, env)
+    return Job(
+        trainer=build_trainer(settings, env, data),
+        env=env,
+        start=start,
+        target=target,
+        test_seed=np.uint32(settings.eval.seed),  # type: ignore[arg-type]
+        episodes=episodes,
+        test_episodes=test_episodes,
+        picks_best=env is not None and (data is None or settings.eval.picks_on_logs),
+        stops_when_level=settings.stop.when_level and env is not None and data is None,
+        measures=tuple(measures),
+    )
+
+
+@dataclasses.dataclass(frozen=True)
+class Schedule:
+    """How long a job trains, and when it is validated. No compiled program depends on it."""
+
+    iterations: int
+    gap: int
+    widens: bool
+    seconds: float | None
+
+    @classmethod
+    def of(cls, settings: Settings, trainer: Trainer) -> "Schedule":
+        iterations, budget = settings.iterations, settings.stop.env_steps
+        if budget is not None:
+            needed = bisect.bisect_left(range(iterations), budget, key=trainer.env_steps)
+            iterations = min(iterations, -(-max(needed, 1) // BLOCK) * BLOCK)
+        return cls(iterations, *settings.validation_gaps, settings.stop.seconds)
+
+    @property
+    def whole_blocks(self) -> bool:
+        return self.iterations % BLOCK == self.gap % BLOCK == 0
+
+    def points(self) -> Iterator[int]:
+        return validation_points(self.iterations, self.gap, self.widens)

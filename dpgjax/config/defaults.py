@@ -1,0 +1,134 @@
+"""Which algorithm an unset `algorithm` means, and the defaults that each algorithm brings."""
+
+from collections.abc import Collection, Mapping
+from typing import Any
+
+from dpgjax.config.schema import Section
+
+ENDLESS = 10**9
+COMPATIBLE = ("dpg-td", "noidpg-td", "dpg-tdc", "stochastic-ac")
+ALGORITHMS = ("replay-dpg", "ddpg", "td3", *COMPATIBLE)
+
+COMPATIBLE_ONLY: tuple[str, ...] = (
+    "actor.natural", "actor.states", "actor.noise_lr", "critic.baseline_lr", "critic.advantage",
+    "critic.baseline", "critic.features", "critic.curvature", "critic.centering",
+    "critic.normalize", "critic.scale_by_noise", "critic.rule", "critic.eta", "behavior",
+    "sampling", "warmup.chains", "warmup.steps", "diagnostics",
+)  # fmt: skip
+REPLAY_ONLY: tuple[str, ...] = ("replay", "critic.loss")
+# Replay can train these too, but they are what the paper's algorithms are best at.
+_SUITS_COMPATIBLE = ("probes", "actor.features", "actor.every")
+
+_REPLAY_DPG = {
+    "iterations": 400_000,
+    "batch_size": None,
+    "gamma": 0.99,
+    "actor.hidden": (64, 64),
+    "actor.lr": 1e-3,
+    "actor.every": 2,
+    "actor.average": 0.1,
+    "actor.saturation_penalty": 2e-4,
+    "critic.hidden": (128, 128),
+    "critic.lr": 1e-3,
+    "eval.episodes": None,
+    "eval.test_episodes": None,
+}
+# Fujimoto, van Hoof and Meger (2018).
+_TD3 = {
+    "iterations": 1_000_000,
+    "batch_size": 100,
+    "gamma": 0.99,
+    "noise": 0.1,
+    "actor.hidden": (400, 300),
+    "actor.lr": 1e-3,
+    "actor.every": 2,
+    "actor.saturation_penalty": None,
+    "critic.hidden": (400, 300),
+    "critic.lr": 1e-3,
+    "critic.loss": "squared",
+    "replay.envs": 1,
+    "replay.steps_per_update": 1,
+    "replay.capacity": 1_000_000,
+    "replay.return_steps": 1,
+    "replay.noise_ratio": 1,
+    "replay.correlation": 0,
+    "replay.critics": 2,
+    "replay.tau": 0.005,
+    "replay.target_actor": True,
+    "replay.smoothing": 0.2,
+    "replay.normalized": False,
+    "replay.pull": None,
+    "warmup.observations": "raw",
+    "warmup.rewards": "raw",
+    "eval.episodes": None,
+    "eval.test_episodes": None,
+}
+# Lillicrap et al. (2016). Their Ornstein-Uhlenbeck noise, θ = 0.15 and σ = 0.2, is this one.
+_DDPG = _TD3 | {
+    "batch_size": 64,
+    "noise": 0.38,
+    "actor.lr": 1e-4,
+    "actor.every": 1,
+    "replay.correlation": 0.85,
+    "replay.critics": 1,
+    "replay.tau": 0.001,
+    "replay.smoothing": None,
+    "replay.random_steps": 1000,
+}
+_PROFILES: dict[str, Mapping[str, Any]] = {"replay-dpg": _REPLAY_DPG, "td3": _TD3, "ddpg": _DDPG}
+# Keys whose value changes other keys' defaults, and those other keys.
+DECISIVE = {"algorithm", "data.path", "stop.env_steps", "stop.seconds", "iterations"}
+VARYING = {"algorithm", "probes", "stop.when_level", *_REPLAY_DPG, *_DDPG}
+
+
+def _dotted(values: Any, prefix: str = "") -> dict[str, Any]:
+    flat: dict[str, Any] = {}
+    for name, value in (values.given() if isinstance(values, Section) else values).items():
+        is_group = isinstance(value, Mapping | Section)
+        flat |= _dotted(value, f"{prefix}{name}.") if is_group else {f"{prefix}{name}": value}
+    return flat
+
+
+def _choose(given: Mapping[str, Any]) -> str:
+    def asks(keys: tuple[str, ...]) -> bool:
+        names = [name.removeprefix("sweep.") for name in given]
+        return any(f"{name}.".startswith(f"{key}.") for name in names for key in keys)
+
+    is_plain = given.get("actor.policy", "mlp") == "mlp" and "sweep.actor.policy" not in given
+    if asks(COMPATIBLE_ONLY) or not (
+        asks(REPLAY_ONLY) or (is_plain and not asks(_SUITS_COMPATIBLE))
+    ):
+        return "noidpg-td" if given.get("data.path") is None else "dpg-tdc"
+    return "replay-dpg"
+
+
+def missing(values: Mapping[str, Any]) -> dict[str, Any]:
+    """The defaults, by dotted key, that these values call for and do not set themselves."""
+    given = _dotted(values)
+    algorithm, logged = given.get("algorithm") or _choose(given), given.get("data.path") is not None
+    if algorithm in COMPATIBLE:
+        found: dict[str, Any] = {"probes": "none"} if logged else {}
+    else:
+        found = dict(
+            _PROFILES.get(algorithm, _REPLAY_DPG) if isinstance(algorithm, str) else _REPLAY_DPG
+        )
+        if logged:
+            found |= {"iterations": 50_000}
+    if given.get("stop.env_steps") is not None or given.get("stop.seconds") is not None:
+        found["iterations"] = ENDLESS
+    elif algorithm not in (*COMPATIBLE, "ddpg", "td3") and not logged:
+        found["stop.when_level"] = not {"iterations", "eval.every"} & given.keys()
+    is_section = [
+        name for name, value in values.items() if not isinstance(value, Mapping | Section)
+    ]
+    found = {k: v for k, v in found.items() if k not in given and k.split(".")[0] not in is_section}
+    return found | ({} if given.get("algorithm") else {"algorithm": algorithm})
+
+
+def without(values: Mapping[str, Any], keys: Collection[str], prefix: str = "") -> dict[str, Any]:
+    """Nested values, less some dotted keys."""
+    return {
+        name: without(value, keys, f"{prefix}{name}.") if isinstance(value, dict) else value
+        for name, value in values.items()
+        if f"{prefix}{name}" not in keys
+    }

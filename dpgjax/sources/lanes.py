@@ -1,0 +1,105 @@
+"""Envs that are stepped side by side, each with its own exploration noise."""
+
+from typing import NamedTuple, Protocol
+
+import jax
+import jax.numpy as jnp
+from jaxtyping import Array, Bool, Float, Int
+
+from dpgjax.core.spaces import Box
+from dpgjax.core.transitions import Transition
+from dpgjax.core.trees import Key, Number, Tree, pytree, select, static
+from dpgjax.envs.interface import Simulated, Spaces
+from dpgjax.envs.rollouts import correlated
+from dpgjax.models.policies import Policy
+from dpgjax.sources.starts import Lanes, Starts, fresh_lanes
+
+
+@pytree
+class Exploration:
+    """The lanes' noise runs from `largest` down to 1 / `ratio` of it."""
+
+    largest: Number
+    ratio: Number
+    correlation: Number
+    correlated_every: int = static()  # one lane in this many has noise that persists
+    lanes: int = static()
+
+    def noise(self, previous: Float[Array, "N m"], normal: Float[Array, "N m"]) -> Array:
+        """The next noise, of unit variance."""
+        persists = jnp.arange(self.lanes) % self.correlated_every == 0
+        return correlated(previous, normal, self.correlation * persists[:, None])
+
+    def act(
+        self, policy: Policy | Box, obs: Float[Array, "N n"], noise: Float[Array, "N m"]
+    ) -> Array:
+        """Actions in the env's units. Given only bounds, they are uniform between them."""
+        if isinstance(policy, Box):
+            return policy.from_unit(jax.lax.erf(noise / 2**0.5))
+        sizes = self.largest * self.ratio ** -jnp.linspace(0, 1, self.lanes)
+        return policy.bounds.from_unit(policy.actions(obs) + sizes[:, None] * noise)
+
+
+class Collector(Protocol):
+    """Gives transitions as [steps, lanes, ...]. It resets its own envs."""
+
+    @property
+    def env(self) -> Spaces: ...
+
+    @property
+    def exploration(self) -> Exploration: ...
+
+    def start(self, key: Key, bounds: Box, steps: int) -> tuple[Tree, Transition]:
+        """Its state, after `steps` random actions in each lane."""
+
+    def collect(
+        self, key: Key, state: Tree, policy: Policy, steps: int, due: Bool[Array, ""]
+    ) -> tuple[Tree, Transition]:
+        """If it is not `due`, the state stays as it is and the rows mean nothing."""
+
+
+class LanesState(NamedTuple):
+    lanes: Lanes
+    noise: Float[Array, "N m"]
+    starts: Starts
+    turn: Int[Array, ""]
+
+
+@pytree
+class DeviceLanes:
+    env: Simulated
+    exploration: Exploration
+
+    def start(self, key: Key, bounds: Box, steps: int) -> tuple[LanesState, Transition]:
+        count, (reset_key, key) = self.exploration.lanes, jax.random.split(key)
+        pool = fresh_lanes(self.env, reset_key, 4 * count)
+        lanes = jax.tree.map(lambda leaf: leaf[:count], pool)
+        noise = jnp.zeros((count, self.env.layout.action_size))
+        return self._run(
+            key, LanesState(lanes, noise, Starts(pool, jnp.zeros(())), jnp.int32(0)), bounds, steps
+        )
+
+    def collect(
+        self, key: Key, state: LanesState, policy: Policy, steps: int, due: Bool[Array, ""]
+    ) -> tuple[LanesState, Transition]:
+        pool_key, key = jax.random.split(key)
+        state = state._replace(starts=state.starts.restocked(self.env, pool_key, due))
+        moved, rows = self._run(key, state, policy, steps)
+        return select(due, moved, state), rows
+
+    def _run(
+        self, key: Key, state: LanesState, policy: Policy | Box, steps: int
+    ) -> tuple[LanesState, Transition]:
+        def advance(state: LanesState, drawn: tuple[Key, Array]) -> tuple[LanesState, Transition]:
+            noise = self.exploration.noise(state.noise, drawn[1])
+            action = self.exploration.act(policy, state.lanes.seen, noise)
+            step = jax.vmap(self.env.step)(drawn[0], state.lanes.state, action)
+            ended = step.terminated | step.truncated
+            starts, lanes = state.starts.restart(Lanes(step.obs, step.state), ended, state.turn)
+            return LanesState(lanes, noise, starts, state.turn + 1), step.after(
+                state.lanes.seen, action
+            )
+
+        noise_key, key = jax.random.split(key)
+        normal = jax.random.normal(noise_key, (steps, *state.noise.shape))
+        return jax.lax.scan(advance, state, (jax.random.split(key, normal.shape[:2]), normal))
