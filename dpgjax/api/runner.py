@@ -25,7 +25,7 @@ from dpgjax.errors import InputError
 from dpgjax.store.folder import Folder, Manifest
 
 BUDGET, PATHS = ("iterations", "stop."), ("data.path", "start.path")
-MAY_CHANGE = (*BUDGET, *PATHS, "checkpoint.", "tensorboard")
+MAY_CHANGE = (*BUDGET, *PATHS, "checkpoint.", "tensorboard", "env.timeout_s")
 
 
 def run(

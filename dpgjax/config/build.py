@@ -15,6 +15,7 @@ from dpgjax.core.discount import Discount
 from dpgjax.core.spaces import Box
 from dpgjax.core.transitions import BLOCK
 from dpgjax.core.trees import Tree
+from dpgjax.envs.host.env import HostEnv
 from dpgjax.envs.interface import Env
 from dpgjax.errors import InputError
 from dpgjax.models.policies import Policy
@@ -24,7 +25,8 @@ from dpgjax.sources import behaviors
 from dpgjax.sources.chains import Chains, WarmUp
 from dpgjax.sources.dataset import Dataset, Transitions
 from dpgjax.sources.encoded import Encoded
-from dpgjax.sources.lanes import DeviceLanes, Exploration
+from dpgjax.sources.hosted import Delivery, Newest
+from dpgjax.sources.lanes import Collector, DeviceLanes, Exploration
 from dpgjax.sources.protocol import Source
 from dpgjax.sources.replay import Replay
 from dpgjax.theory.diagnostics import Diagnostics
@@ -90,33 +92,63 @@ def _chains(settings: Settings, env: Env) -> Chains:
     )
 
 
-def _replay(settings: Settings, env: Env) -> Replay:
-    replay, is_wide = settings.replay, _on_accelerator()
-    lanes = replay.envs or (1000 if is_wide else 25)
+def _collector(env: Env | HostEnv, exploration: Exploration) -> Collector:
+    return Delivery(env, exploration) if isinstance(env, HostEnv) else DeviceLanes(env, exploration)
+
+
+def _lanes(env: Env | HostEnv, key: str, given: int | None, default: int) -> int:
+    fixed = getattr(env, "fixed_lanes", None)
+    if fixed is not None and given not in (None, fixed):
+        raise InputError(f"{key}: the vector env has {fixed} envs, so it should be {fixed}")
+    return fixed or given or default
+
+
+def _replay(settings: Settings, env: Env | HostEnv) -> Replay:
+    replay, is_wide = settings.replay, _on_accelerator() and not isinstance(env, HostEnv)
+    given = (
+        None
+        if "replay.envs" in settings._filled and getattr(env, "fixed_lanes", None)
+        else replay.envs
+    )
+    lanes = _lanes(env, "replay.envs", given, 1000 if is_wide else 25)
     steps = max(1, round(BLOCK * (replay.steps_per_update or (200 if is_wide else 8)) / lanes))
-    first, length = (
-        max(math.ceil(replay.random_steps / lanes), replay.return_steps),
-        replay.capacity // lanes,
-    )
-    if length < max(first, steps):
+    first = max(math.ceil(replay.random_steps / lanes), replay.return_steps)
+    if replay.capacity // lanes < max(first, steps):
         raise InputError(
-            f"replay.capacity: it should be at least {max(first, steps) * lanes:,}, to hold replay.random_steps"
+            f"replay.capacity: it should be at least {max(first, steps) * lanes:,}, "
+            "to hold replay.random_steps"
         )
-    exploration = Exploration(
-        settings.noise, replay.noise_ratio, replay.correlation, replay.correlated_every, lanes
-    )
+    noise = settings.noise, replay.noise_ratio, replay.correlation, replay.correlated_every
     return Replay(
-        collector=DeviceLanes(env, exploration),
+        collector=_collector(env, Exploration(*noise, lanes)),
         discount=_discount(settings),
         size=_batch_size(settings),
-        length=length,
+        length=replay.capacity // lanes,
         steps=steps,
         random_steps=first,
         return_steps=replay.return_steps,
     )
 
 
-def _dataset(settings: Settings, env: Env | None, data: Transitions) -> Source:
+def _hosted_chains(settings: Settings, env: HostEnv) -> Source:
+    needed = {"probes": "none", "actor.states": "critic", "behavior.kind": "policy"}
+    for key, value in (needed | {"sampling.restart": None, "diagnostics.level": "off"}).items():
+        if settings.lookup(key) != value:
+            raise InputError(
+                f"{key}: a host env cannot branch or restart at will, so {settings.algorithm} "
+                f"needs {key}={value or 'null'} on {env.name}"
+            )
+    if settings.algorithm == "stochastic-ac":
+        raise InputError("algorithm: stochastic-ac needs a JAX env")
+    lanes = _lanes(env, "batch_size", settings.given().get("batch_size"), _batch_size(settings))
+    first = settings.warmup.steps or min(env.horizon or 200, 200)
+    exploration = Exploration(settings.noise * (settings.follows == "policy"), 1.0, 0.0, 1, lanes)
+    sizes = {"size": lanes, "length": max(first, BLOCK), "steps": BLOCK, "random_steps": first}
+    newest = Newest(Delivery(env, exploration), _discount(settings), **sizes, return_steps=1)
+    return Encoded(newest, is_logged=False)
+
+
+def _dataset(settings: Settings, env: Env | HostEnv | None, data: Transitions) -> Source:
     if not settings.replays and (settings.algorithm, settings.probes) != ("dpg-tdc", "none"):
         raise InputError("data.path: logged data needs replay-dpg, or dpg-tdc with probes=none")
     if env is not None and settings.data.order is not None:
@@ -132,12 +164,14 @@ def _dataset(settings: Settings, env: Env | None, data: Transitions) -> Source:
     return dataset if settings.replays else Encoded(dataset, is_logged=True)
 
 
-def _source(settings: Settings, env: Env | None, data: Transitions | None) -> Source:
+def _source(settings: Settings, env: Env | HostEnv | None, data: Transitions | None) -> Source:
     if data is not None:
         return _dataset(settings, env, data)
     if env is None:
         raise InputError("env.name: give an env, or logged transitions by data.path")
-    return (_replay if settings.replays else _chains)(settings, env)
+    if settings.replays:
+        return _replay(settings, env)
+    return _hosted_chains(settings, env) if isinstance(env, HostEnv) else _chains(settings, env)
 
 
 def _follower(settings: Settings) -> Follower | None:
@@ -153,7 +187,9 @@ def _follower(settings: Settings) -> Follower | None:
     return Widening() if may_move and is_network else None
 
 
-def build_trainer(settings: Settings, env: Env | None, data: Transitions | None) -> Trainer:
+def build_trainer(
+    settings: Settings, env: Env | HostEnv | None, data: Transitions | None
+) -> Trainer:
     source, warmup, bounds = _source(settings, env, data), settings.warmup, None
     if settings.actor.bounds is not None:
         size = source.spaces.layout.action_size
@@ -191,7 +227,7 @@ class Algorithm(Trainer):
     effort: Effort
 
     def __init__(
-        self, env: Env | None, settings: Settings, data: Transitions | None = None
+        self, env: Env | HostEnv | None, settings: Settings, data: Transitions | None = None
     ) -> None:
         vars(self).update(vars(build_trainer(settings, env, data)), effort=_effort(settings))
 
@@ -215,16 +251,19 @@ class OwnMetrics:
             return {name: jnp.asarray(value, float).reshape(()) for name, value in found.items()}
 
 
-def episode_counts(settings: Settings, env: Env | None) -> tuple[int, int]:
+def episode_counts(settings: Settings, env: Env | HostEnv | None) -> tuple[int, int]:
     """For validation and for the test. Long episodes cost more, and vary less."""
     horizon = getattr(env, "horizon", 1)
+    if isinstance(env, HostEnv):  # whose every step is dear
+        horizon = 2 * (horizon or 1000)
     horizon = 1 if isinstance(horizon, jax.core.Tracer) else int(horizon)
-    episodes = min(32, max(4, VALIDATION_STEPS // horizon))
+    is_cheap = not settings.replays and not isinstance(env, HostEnv)  # beside its training
+    episodes = 32 if is_cheap else min(32, max(4, VALIDATION_STEPS // horizon))
     return settings.eval.episodes or episodes, settings.eval.test_episodes or 4 * episodes
 
 
 def build_job(
-    settings: Settings, env: Env | None, data: Transitions | None, start: Policy | None
+    settings: Settings, env: Env | HostEnv | None, data: Transitions | None, start: Policy | None
 ) -> Job:
     measures: list[Measure] = []
     if settings.diagnostics.level != "off":

@@ -30,8 +30,6 @@ _REPLAY_DPG = {
     "actor.saturation_penalty": 2e-4,
     "critic.hidden": (128, 128),
     "critic.lr": 1e-3,
-    "eval.episodes": None,
-    "eval.test_episodes": None,
 }
 # Fujimoto, van Hoof and Meger (2018).
 _TD3 = {
@@ -60,8 +58,6 @@ _TD3 = {
     "replay.pull": None,
     "warmup.observations": "raw",
     "warmup.rewards": "raw",
-    "eval.episodes": None,
-    "eval.test_episodes": None,
 }
 # Lillicrap et al. (2016). Their Ornstein-Uhlenbeck noise, θ = 0.15 and σ = 0.2, is this one.
 _DDPG = _TD3 | {

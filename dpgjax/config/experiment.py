@@ -9,7 +9,7 @@ import pydantic
 from pydantic import Field
 
 from dpgjax.config import defaults
-from dpgjax.config.schema import Count, Free, NonNegative, Section, Seed, Whole, with_key
+from dpgjax.config.schema import Count, Free, NonNegative, Positive, Section, Seed, Whole, with_key
 from dpgjax.config.settings import Settings
 from dpgjax.config.yaml_text import parse_yaml, read_yaml
 from dpgjax.errors import InputError, did_you_mean
@@ -25,9 +25,11 @@ RANGE_KEYS = {"uniform", "log_uniform", "count"}
 
 class EnvConfig(Section):
     name: str | None = None
-    """A gymnax id, a built-in such as LQR, playground/Name, or module:factory."""
+    """A gymnax or Gymnasium id, LQR and the like, envpool/ID, playground/Name, or module:factory."""
     params: Free = Field(default_factory=dict)
-    """Fields of the env's params, as env.params.NAME."""
+    """Fields of the env's params, or arguments of a host env, as env.params.NAME."""
+    timeout_s: Positive = 60.0
+    """A host env that takes longer than this for one step counts as hung."""
 
 
 class CheckpointConfig(Section):

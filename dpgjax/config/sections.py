@@ -194,10 +194,10 @@ class Warmup(Section):
 class Evaluation(Section):
     every: Count | None = None
     """Iterations between validations. Auto: 50 (1,000 with replay), then four times for each doubling."""
-    episodes: Annotated[Count, Field(le=2**16)] | None = 32
-    """Validation episodes, which draw the curve and pick the best iterate. Auto: 4 to 32."""
-    test_episodes: Annotated[Count, Field(le=2**20)] | None = 128
-    """Fresh episodes that score the best and the last iterate. Auto: 16 to 128."""
+    episodes: Annotated[Count, Field(le=2**16)] | None = None
+    """Validation episodes, which draw the curve and pick the best iterate. Auto: 32, or fewer if costly."""
+    test_episodes: Annotated[Count, Field(le=2**20)] | None = None
+    """Fresh episodes that score the best and the last iterate. Auto: four times that."""
     picks_on_logs: bool = False
     """Logged data: let the env pick the best iterate. Otherwise it only scores the last."""
     metrics: Annotated[Any, name_or_code()] = None

@@ -22,13 +22,17 @@ def digest(text: str | bytes) -> str:
     return hashlib.sha256(text.encode() if isinstance(text, str) else text).hexdigest()[:16]
 
 
-def identity(env: Env, with_code: bool) -> Identity:
+def identity(env: Any, with_code: bool) -> Identity:
     """The params' values and, for a user's env, digests of its compiled steps and of its source."""
     found: Identity = {"params": describe(env.params)}
-    if with_code:
+    if with_code and isinstance(env, Env):
         versions = [metadata.version(name) for name in ("jax", "gymnax")]
-        found |= {"versions": versions, "program": _program(env), "source": source(env.simulator)}
-    return found
+        return found | {
+            "versions": versions,
+            "program": _program(env),
+            "source": source(env.simulator),
+        }
+    return found | ({"source": env.source} if with_code else {})
 
 
 def describe(value: Any, name: str = "env.params") -> dict[str, str]:

@@ -3,7 +3,8 @@
 import dataclasses
 import functools
 import pkgutil
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
+from inspect import signature
 from typing import Any
 
 import jax
@@ -12,6 +13,7 @@ import numpy as np
 from dpgjax.core.trees import Tree
 from dpgjax.envs.checks import check_horizon, inspect
 from dpgjax.envs.gymnax_import import gymnax
+from dpgjax.envs.host import env as host
 from dpgjax.envs.interface import Env
 from dpgjax.envs.stepping import has_own_step, rule_for_own_step
 from dpgjax.errors import InputError, did_you_mean
@@ -25,28 +27,63 @@ BUILT_IN = {
     "DegrisPendulum": "dpgjax.envs.builtin.tasks:DegrisPendulum",
 }
 PLAYGROUND = "playground/"
+HOSTED = {"gymnasium": host.from_gymnasium, "envpool": host.from_envpool}
 
 
-def make_env(source: Any, params: Tree | Mapping[str, Any] = None) -> Env:
-    """`source` is a name (see docs/envs.md) or a gymnax env.
+def make_env(source: Any, params: Tree | Mapping[str, Any] = None) -> Any:
+    """`source` is a name (see docs/envs.md), a gymnax or Gymnasium env, or a factory of one.
 
-    `params` is a dict of fields to change, or a whole params object. Either may hold tracers.
+    `params` is a dict of fields to change or, for a JAX env, a whole params object. For a JAX env
+    either may hold tracers.
     """
-    return with_params(*find_simulator(source), params)
+    return find_env(source)(params)
 
 
-def find_simulator(source: Any) -> tuple[str, Any, Tree]:
-    """(name, simulator, default params). A user's factory is called anew, as it may be edited."""
-    if not isinstance(source, str):
-        return type(source).__name__, *_unpack(source, type(source).__name__)
-    if ":" not in source:
-        return source, *_named(source)
-    factory = resolve(source, "env.name")
-    with blamed_on(f"env.name: {source}()"), jax.ensure_compile_time_eval():
-        return source, *_unpack(factory(), source)
+def find_env(source: Any) -> Callable[[Tree], Env | host.HostEnv]:
+    """A function from params to the env. A user's factory is called anew, as it may be edited."""
+    if isinstance(source, Env):
+        return functools.partial(
+            _with_params, type(source.simulator).__name__, source.simulator, source.params
+        )
+    if isinstance(source, host.HostEnv):
+        return lambda params: source
+    name = source if isinstance(source, str) else getattr(source, "__name__", type(source).__name__)
+    kind, _, env_id = name.partition("/")
+    if isinstance(source, str) and env_id and kind in HOSTED:
+        return lambda params: HOSTED[kind](name, env_id, params or {})
+    if isinstance(source, str) and ":" not in source:
+        if name in BUILT_IN or name in gymnax.registered_envs or name.startswith(PLAYGROUND):
+            return functools.partial(_with_params, name, *_named(name))
+        if name in host.registered_ids():
+            return lambda params: host.from_gymnasium(name, name, params or {})
+        hint = did_you_mean(name, [*BUILT_IN, *gymnax.registered_envs, *host.registered_ids()])
+        raise InputError(
+            f"env.name: unknown env {name!r}. {hint} Your own is module:factory; "
+            f"others are gymnasium/ID, envpool/ID and {PLAYGROUND}Name"
+        )
+    made = factory = resolve(source, "env.name")
+    if isinstance(factory, type) or (callable(factory) and not hasattr(factory, "step")):
+        if _needs_arguments(factory):
+            return lambda params: host.from_factory(name, factory, params or {})
+        with blamed_on(f"env.name: {name}()"), jax.ensure_compile_time_eval():
+            made = factory()
+    if not host.is_host_env(made):
+        return functools.partial(_with_params, name, *_unpack(made, name))
+    if made is factory:
+        return lambda params: host.from_instance(name, made, params or {})
+    getattr(made, "close", int)()
+    return lambda params: host.from_factory(name, factory, params or {})
 
 
-def with_params(name: str, simulator: Any, defaults: Tree, params: Tree) -> Env:
+def _needs_arguments(factory: Callable[..., Any]) -> bool:
+    try:
+        signature(factory).bind()
+    except TypeError:
+        return True
+    return False
+
+
+def _with_params(name: str, simulator: Any, defaults: Tree, params: Tree) -> Env:
     if params is None or isinstance(params, Mapping):
         changes = _converted(defaults, params or {})
         # A built-in env checks its params, and sizes the unset ones to match.
@@ -85,13 +122,7 @@ def _named(name: str) -> tuple[Any, Tree]:
             return _unpack(Playground(name.removeprefix(PLAYGROUND)), name)
         if name == "MNISTBandit-bsuite":  # merely making it would download a data set
             raise InputError(f"env.name: {name} has discrete actions. DPG needs continuous ones")
-        if name in gymnax.registered_envs:
-            return gymnax.make(name)
-    hint = did_you_mean(name, [*BUILT_IN, *gymnax.registered_envs])
-    raise InputError(
-        f"env.name: unknown env {name!r}. {hint} "
-        f"Your own is module:factory, and a dm_control task is {PLAYGROUND}Name"
-    )
+        return gymnax.make(name)
 
 
 def _unpack(made: Any, name: str) -> tuple[Any, Tree]:
@@ -99,7 +130,7 @@ def _unpack(made: Any, name: str) -> tuple[Any, Tree]:
         return made
     if not hasattr(made, "default_params"):
         raise InputError(
-            f"env.name: {name} gave a {type(made).__name__}, not a gymnax env or (env, params)"
+            f"env.name: {name} gave a {type(made).__name__}, not a gymnax or Gymnasium env"
         )
     return made, made.default_params
 

@@ -11,10 +11,11 @@ from dpgjax.config.build import Schedule, build_job
 from dpgjax.config.experiment import Config
 from dpgjax.config.settings import Settings
 from dpgjax.core.transitions import BLOCK
-from dpgjax.core.trees import Tree, tree_bytes
+from dpgjax.core.trees import Tree, replace, tree_bytes
 from dpgjax.envs.checks import check_values
+from dpgjax.envs.host.env import HostEnv
 from dpgjax.envs.interface import Env
-from dpgjax.envs.registry import BUILT_IN, find_simulator, with_params
+from dpgjax.envs.registry import BUILT_IN, find_env
 from dpgjax.errors import InputError
 from dpgjax.machine import memory_bytes
 from dpgjax.sources.dataset import Transitions
@@ -37,6 +38,10 @@ class Group:
     working_bytes: int
 
     @property
+    def is_hosted(self) -> bool:
+        return isinstance(self.first.env, HostEnv)
+
+    @property
     def first(self) -> Job:
         return next(iter(self.jobs.values()))
 
@@ -45,16 +50,19 @@ class Loader:
     """Finds what a config names. Each thing is made once, so that jobs share it."""
 
     def __init__(self) -> None:
-        self._simulator = functools.cache(find_simulator)
+        self._find = functools.cache(find_env)
         self._start = functools.cache(start_policy)
         self._data: dict[str, Transitions] = {}
-        self._envs: dict[str, Env] = {}
+        self._envs: dict[str, Env | HostEnv] = {}
 
-    def env(self, config: Config) -> Env | None:
+    def env(self, config: Config) -> Tree:
         if config.env.name is None:
             return None
         if (key := repr(config.env)) not in self._envs:
-            self._envs[key] = with_params(*self._simulator(config.env.name), config.env.params)
+            env = self._find(config.env.name)(config.env.params)
+            self._envs[key] = (
+                replace(env, timeout=config.env.timeout_s) if isinstance(env, HostEnv) else env
+            )
         return self._envs[key]
 
     def data(self, settings: Settings) -> Transitions | None:

@@ -14,11 +14,20 @@ from dpgjax.core.trees import Tree, replace, select
 from dpgjax.envs.rollouts import Episodes
 from dpgjax.errors import InputError
 from dpgjax.machine import compiler_options, memory_bytes
+from dpgjax.search.host_engine import HostPrograms
 from dpgjax.search.placement import Placement
 from dpgjax.search.plan import Group, as_array, init_job, seed_keys
 from dpgjax.training.loop import Job, Run, score, test_keys
 
 VALIDATE, TEST_BEST, TEST_LAST = range(3)
+
+
+def compile_group(group: Group, batch_size: int, whole_blocks: bool) -> "Programs | HostPrograms":
+    return (
+        HostPrograms(group, whole_blocks)
+        if group.is_hosted
+        else Programs(group, batch_size, whole_blocks)
+    )
 
 
 class Programs:

@@ -9,6 +9,7 @@ import threading
 from collections.abc import Callable
 from typing import Any
 
+import jax
 import numpy as np
 
 from dpgjax.config.experiment import Config
@@ -19,10 +20,11 @@ from dpgjax.errors import EnvError, Interrupted, import_extra
 from dpgjax.report.terminal import ProgressBar
 from dpgjax.search import continuity, ranking
 from dpgjax.search.batch import Batch, Watcher, is_finished
+from dpgjax.search.host_engine import HostPrograms
 from dpgjax.search.hosts import is_leader, on_leader
 from dpgjax.search.placement import batch_size
 from dpgjax.search.plan import Group, Loader, group_configurations, seed_keys
-from dpgjax.search.programs import Programs
+from dpgjax.search.programs import Programs, compile_group
 from dpgjax.search.ranking import Row
 from dpgjax.search.results import Outcome, strict, write_metrics
 from dpgjax.search.supervisor import Supervisor
@@ -52,6 +54,8 @@ class Sweep:
         with self.supervisor.timing("compile_s"):
             self.groups = group_configurations(configs, Loader())
             facts = continuity.facts(self.groups, configs, folder)
+        if jax.process_count() > 1 and any(group.is_hosted for group in self.groups):
+            raise InputError("distributed: host envs train on one machine. Give each its own sweep")
         self.group_of = {index: group for group in self.groups for index in group.jobs}
         if saved is not None:
             continuity.check_facts(saved, facts)
@@ -64,14 +68,14 @@ class Sweep:
         self._held: dict[str, Snapshot] | None = (
             {} if (folder.path / "summary.json").exists() else None
         )
-        self._compiled: dict[tuple[int, bool], Programs] = {}
+        self._compiled: dict[tuple[int, bool], Programs | HostPrograms] = {}
         self._imports = threading.Thread(target=_import_what_comes_last)
 
     def _plan(self, points: list[Row], facts: dict[str, Any]) -> Manifest:
         count, batches, layouts = self.config.seeds, [], []
         for group in self.groups:
             runs = [index * count + offset for index in group.jobs for offset in range(count)]
-            parts = _split(runs, batch_size(len(runs), group.state_bytes))
+            parts = _split(runs, 1 if group.is_hosted else batch_size(len(runs), group.state_bytes))
             batches += parts
             layouts += [dataclasses.astuple(group.shapes.state.policy.layout)] * len(parts)
         derive = functools.cache(run_seeds)
@@ -120,12 +124,12 @@ class Sweep:
             self._imports.join()
         return checkpoints.load_newest(self.folder.path / "checkpoints" / name)
 
-    def _programs(self, group: Group, start: int) -> Programs:
+    def _programs(self, group: Group, start: int) -> Programs | HostPrograms:
         key = min(group.jobs), group.schedule.whole_blocks and start % BLOCK == 0
         if key not in self._compiled:
             self.bar.show("compiling")
             with self.supervisor.timing("compile_s"):
-                self._compiled[key] = Programs(group, self._batch_size(group), key[1])
+                self._compiled[key] = compile_group(group, self._batch_size(group), key[1])
         return self._compiled[key]
 
     def _batch_size(self, group: Group) -> int:
@@ -149,7 +153,9 @@ class Sweep:
         if snapshot is None or not is_finished(snapshot, group.schedule, same_goal):
             programs = self._programs(group, 0 if snapshot is None else int(snapshot["reached"][0]))
             self._imports.join()
-            with programs.engine(jobs, seed_keys(seeds), salt) as engine:
+            with contextlib.ExitStack() as stack:
+                with self.supervisor.timing("compile_s"):
+                    engine = stack.enter_context(programs.engine(jobs, seed_keys(seeds), salt))
                 batch = Batch(engine, group.schedule, self.supervisor, recorder)
                 snapshot = batch.train(snapshot, same_goal)
             recorder.save(snapshot)

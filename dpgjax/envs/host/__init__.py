@@ -1,0 +1,1 @@
+"""Envs that Python steps: Gymnasium and EnvPool, in worker processes."""
