@@ -11,6 +11,7 @@ if TYPE_CHECKING:
     from dpgjax.api.fit import fit as fit
     from dpgjax.api.fit import from_config as from_config
     from dpgjax.api.runner import run as run
+    from dpgjax.api.tuning import tune as tune
     from dpgjax.config.build import Algorithm as Algorithm
     from dpgjax.config.settings import Settings as Settings
     from dpgjax.core.transitions import Batch as Batch
@@ -48,6 +49,7 @@ _HOMES = {
     "load_transitions": "store.logs",
     "make_env": "envs.registry",
     "run": "api.runner",
+    "tune": "api.tuning",
     "td_direction": "core.updates",
     "tdc_direction": "core.updates",
     "tune_cpu": "machine",

@@ -10,6 +10,7 @@ from typing import Any
 
 from dpgjax.errors import InputError
 
+LIVE = "live:"  # marks where a saved config had an object, and not its name
 _LIBRARIES = {"dpgjax", "jax", "flax", "gymnax", "gymnasium", "numpy", *sys.stdlib_module_names}
 
 
@@ -39,6 +40,11 @@ def resolve(reference: Any, key: str) -> Any:
     """The object that a `module:attribute` string names. Anything else is returned as it is."""
     if not isinstance(reference, str):
         return reference
+    if reference.startswith(LIVE):
+        raise InputError(
+            f"{key}: the run was given a live {reference.removeprefix(LIVE)}, which its folder cannot "
+            f"hold. Give it again, or name it as {key}=module:attribute"
+        )
     if os.getcwd() not in sys.path:
         sys.path.append(os.getcwd())
     with blamed_on(f"{key}: cannot import {reference}"):

@@ -123,3 +123,19 @@ class OwnLimit(Rescaled):
 class Bypassed(GymnaxWrapper):
     def step_env(self, key, state, action, params):
         return self._env.step_env(key, state, -action, params)
+
+
+class Loaded(Cart):
+    """It should stay at 0 under a constant load that no sensor shows."""
+
+    @property
+    def default_params(self):
+        return Params(max_steps_in_episode=100)
+
+    def sense(self, key, state, params):
+        return state.position[None]
+
+    def step_env(self, key, state, action, params):
+        push = params.gain * (action[0] + 0.5 * state.target)
+        moved = State(0.95 * state.position + push, state.target, state.time + 1)
+        return self.sense(key, moved, params), moved, -jnp.abs(moved.position), False, {}

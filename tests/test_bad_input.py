@@ -49,6 +49,14 @@ CASES = [
     (["env.name=custom_envs:OldStep"], "step returns 5 values"),
     (["env.name=custom_envs:NanReward"], "non-finite reward"),
     (["env.name=custom_envs:ChangingDtype"], "dtype int32 after reset but float32 after step"),
+    (["env.name=hosts:OldGym"], "old Gym's interface"),
+    (["env.name=gymnasium/CartPole-v1"], "continuous actions"),
+    (["env.name=envpool/HalfCheeta-v5"], "Did you mean HalfCheetah-v5?"),
+    (["replay.capacity=1e9"], "Lower replay.capacity"),
+    (["algorithm=td3", "sampling.restart=0.1"], "sampling: td3 has no use for it"),
+    (["env.params.noise_std={uniform: [2, 1]}"], "low before high"),
+    (["actor.max_change=[1,2]"], "actor.max_change: give one number, or 1"),
+    (["eval.baseline=plants:jnp.sin", "iterations=1"], "eval.baseline: it gives 2 numbers"),
     (["--config", "pendulun"], "Did you mean pendulum?"),
 ]
 

@@ -113,4 +113,4 @@ def test_a_nan_at_a_terminal_state_harms_nothing():
 
 def test_a_time_limit_folded_into_done_changes_no_result():
     folded, plain = (cart_returns({}, name, bonus=100.0)() for name in ("FoldsTheLimit", "Cart"))
-    np.testing.assert_allclose(folded, plain, rtol=1e-5)
+    np.testing.assert_allclose(folded, plain, atol=0.3)

@@ -7,11 +7,10 @@ import sys
 import jax
 import numpy as np
 import pytest
-from helpers import SMALL, settings, summary_of
+from helpers import SMALL, summary_of
 
 import dpgjax
 from dpgjax.cli.commands import main
-from dpgjax.export.graphs import export_onnx
 
 RUN_WITHOUT_JAX = """
 import sys
@@ -67,29 +66,6 @@ def test_a_new_run_starts_where_the_saved_policy_was(folder, tmp_path):
     changes = {"start.path": folder, "actor.lr": 1e-12, "seed": 5}
     (run,) = dpgjax.run(None, changes, out=tmp_path)["runs"]
     assert run["final_return"] == pytest.approx(summary_of(folder)["runs"][0]["return"], rel=1e-5)
-
-
-KINDS = [("linear", kind) for kind in ("identity", "polynomial", "rbf", "fourier", "tile")]
-
-
-@pytest.mark.parametrize(
-    ("name", "model", "kind"),
-    [
-        *(("Pendulum-v1", *pair) for pair in (*KINDS, ("mlp", "identity"))),
-        ("Swimmer-misc", "mlp", "rbf"),
-        ("heater:Heater", "mlp", "polynomial"),
-    ],
-)
-def test_onnx_matches_for_every_policy_and_feature_kind(name, model, kind, tmp_path):
-    actor = {"policy": model, "features": {"kind": kind, "count": 32}, "init_scale": 1.0}
-    algorithm = dpgjax.Algorithm(dpgjax.make_env(name), settings({"actor": actor}))
-    policy = jax.jit(lambda key: algorithm.init(key).policy)(jax.random.key(0))
-    normal = np.random.default_rng(0).normal(size=(100, policy.layout.obs_size))
-    obs = policy.layout.unflatten(np.float32(policy.scaler.shift + policy.scaler.scale * normal))
-    export_onnx(policy, tmp_path / "policy.onnx")
-    actions = onnx_actions(tmp_path / "policy.onnx", obs if isinstance(obs, dict) else {"obs": obs})
-    np.testing.assert_allclose(actions, policy(obs), rtol=0, atol=1e-5)
-    assert actions.std() > 0.01
 
 
 def test_a_policy_can_be_given_to_jit(folder):

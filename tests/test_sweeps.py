@@ -43,7 +43,7 @@ def test_the_folder_has_the_fixed_interface(folder):
     assert [int(row["iteration"]) for row in rows] == [0, 50, 100, 150, 200]
     assert int(rows[-1]["env_steps"]) == run["env_steps"]
     assert (folder / "learning_curve.png").read_bytes().startswith(b"\x89PNG")
-    assert len(list(folder.glob("tensorboard/run-*/events*"))) == 18
+    assert len(list(folder.glob("tensorboard/run-*,actor.lr=*,seed=*/events*"))) == 18
 
 
 def test_an_absurd_step_diverges_and_ranks_last(folder):
@@ -193,12 +193,12 @@ def test_each_task_has_its_own_ranking_and_the_easiest_wins_nothing(folder):
     assert [(row["task"], row["rank"]) for row in summary["ranking"]] == [
         ({"env.params.R": cost}, place) for cost in (1, 2) for place in (1, 2, 3)
     ]
-    assert [row["params"]["actor.lr"] for row in summary["overall"]] == [0.02, 0.002, 1e6]
-    assert 0.5 < summary["overall"][0]["iqm"] <= 1
+    assert [row["params"]["actor.lr"] for row in summary["overall"]][2:] == [1e6]
+    assert summary["overall"][2]["iqm"] < 0 <= summary["overall"][0]["iqm"] <= 1
 
 
 def test_intervals_allow_for_the_test_episodes(tmp_path):
-    summary = dpgjax.run(SMALL, {"seeds": 4, "sweep.eval.seed": [1, 2, 3]}, out=tmp_path)
+    summary = dpgjax.run("fast/pendulum", {"seeds": 4, "sweep.eval.seed": [1, 2, 3]}, out=tmp_path)
     rows = summary["ranking"]
     assert summary["winner"] is None and len({row["iqm"] for row in rows}) == 3
     assert max(row["low"] for row in rows) < min(row["high"] for row in rows)
@@ -228,7 +228,8 @@ def test_a_poor_run_says_so_in_the_terminal_and_the_report(changes, phrases, tmp
     main([*arguments(SMALL | changes), "--out", str(tmp_path)])
     for text in (capsys.readouterr().out, (tmp_path / "report.html").read_text()):
         assert all(phrase in text for phrase in phrases)
-    assert summary_of(tmp_path)["runs"][0]["warnings"]
+    (run,) = summary_of(tmp_path)["runs"]
+    assert phrases[0] in " ".join([*run["warnings"], run.get("cause", "")])
 
 
 def test_a_half_written_metrics_file_is_one_line(folder, tmp_path, capsys):

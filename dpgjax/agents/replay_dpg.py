@@ -1,5 +1,6 @@
 """DPG through a neural Q(s, a), learned from replay. DDPG and TD3 are choices of its settings."""
 
+import functools
 from collections.abc import Callable
 from typing import NamedTuple
 
@@ -39,6 +40,7 @@ class ReplayState(NamedTuple):
     rates: Rates
     theta_optimizer: Tree
     critic_optimizer: Tree
+    uses_all: Array | None  # of the critics, where the warm-up decides that
 
 
 @pytree
@@ -52,6 +54,8 @@ class ReplayDpg(Agent):
     q: MLP = static()
     loss: Callable[[Array, Array], Array] = static()
     critics: int = static()  # the target takes the least of their values
+    # Pessimism guards against overrating a fall. Where nothing terminates it only slows learning.
+    twins_if_terminating: bool = static()
     has_target_actor: bool = static()
     actor_every: int = static()
 
@@ -68,6 +72,7 @@ class ReplayDpg(Agent):
             rates=Rates(*(jnp.asarray(rate, float) for rate in rates)),
             theta_optimizer=self.actor_optimizer.init(policy.theta, "actor"),
             critic_optimizer=self.critic_optimizer.init(critics, "critic"),
+            uses_all=scales.terminates if self.twins_if_terminating else None,
         )
 
     def values(
@@ -79,9 +84,18 @@ class ReplayDpg(Agent):
     def update(
         self, key: Key, state: ReplayState, batch: Batch, iteration: Array
     ) -> tuple[ReplayState, Array]:
-        state, errors = self._move_critics(
-            state, batch, self._targets(key, state, batch), iteration
+        next_action = self._next_action(key, state, batch)
+        fit = functools.partial(self._critic_direction, state, batch, next_action)
+        if state.uses_all is None:
+            direction, errors = fit(self.critics)
+        else:
+            direction, errors = jax.lax.cond(
+                state.uses_all, lambda: fit(self.critics), lambda: fit(1)
+            )
+        critics, optimizer = self.critic_optimizer.ascend(
+            state.critics, direction, state.critic_optimizer, state.rates.critic, iteration
         )
+        state = state._replace(critics=critics, critic_optimizer=optimizer)
         if self.actor_every == 1:
             return self._move_actor(state, batch, iteration), errors
         due = (iteration + 1) % self.actor_every == 0
@@ -89,7 +103,7 @@ class ReplayDpg(Agent):
             due, self._move_actor, lambda state, *_: state, state, batch, iteration
         ), errors
 
-    def _targets(self, key: Key, state: ReplayState, batch: Batch) -> Float[Array, " M"]:
+    def _next_action(self, key: Key, state: ReplayState, batch: Batch) -> Float[Array, "M m"]:
         policy = (
             state.policy.with_theta(state.target_theta) if self.has_target_actor else state.policy
         )
@@ -97,24 +111,26 @@ class ReplayDpg(Agent):
         if self.smoothing is not None:
             normal = jax.random.normal(key, action.shape, action.dtype)
             action += self.smoothing * jnp.clip(normal, -SMOOTHING_LIMIT, SMOOTHING_LIMIT)
-        action = policy.bounds.to_unit(policy.bounds.from_unit(action))
-        values = [self.values(one, policy, batch.next_obs, action) for one in state.target_critics]
-        reward = state.units.reward(batch.reward, batch.discount)
-        return reward + batch.discount * jnp.stack(values).min(axis=0)
+        return policy.bounds.to_unit(policy.bounds.from_unit(action))
 
-    def _move_critics(
-        self, state: ReplayState, batch: Batch, targets: Array, iteration: Array
-    ) -> tuple[ReplayState, Array]:
+    def _critic_direction(
+        self, state: ReplayState, batch: Batch, next_action: Array, count: int
+    ) -> tuple[list[Params], Float[Array, " M"]]:
+        """For the first `count` critics, with the first one's TD errors."""
+        policy, targets = state.policy, state.target_critics[:count]
+        later = jnp.stack(
+            [self.values(one, policy, batch.next_obs, next_action) for one in targets]
+        )
+        target = state.units.reward(batch.reward, batch.discount) + batch.discount * later.min(
+            axis=0
+        )
+
         def gain(critics: list[Params]) -> tuple[Array, Array]:
-            values = [self.values(one, state.policy, batch.obs, batch.action) for one in critics]
-            return -jnp.stack([self.loss(q, targets).mean() for q in values]).sum(), values[0]
+            values = [self.values(one, policy, batch.obs, batch.action) for one in critics[:count]]
+            return -jnp.stack([self.loss(q, target).mean() for q in values]).sum(), values[0]
 
         direction, values = jax.grad(gain, has_aux=True)(state.critics)
-        critics, optimizer = self.critic_optimizer.ascend(
-            state.critics, direction, state.critic_optimizer, state.rates.critic, iteration
-        )
-        errors = (targets - values) * state.units.value_scale
-        return state._replace(critics=critics, critic_optimizer=optimizer), errors
+        return direction, (target - values) * state.units.value_scale
 
     def _move_actor(self, state: ReplayState, batch: Batch, iteration: Array) -> ReplayState:
         """Ascends ∇μ ∇ₐQ, and moves the targets."""

@@ -1,12 +1,15 @@
 """`run`: from a config to a finished run folder. The command line is a thin shell around it."""
 
+import contextlib
 import os
 import re
 import secrets
 import time
+from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
+from dpgjax.api.summary import Summary
 from dpgjax.config import defaults
 from dpgjax.config.experiment import (
     Config,
@@ -32,18 +35,22 @@ def run(
     config: ConfigSource = None,
     overrides: Overrides = (),
     *,
+    env: Any = None,
     out: str | os.PathLike[str] | None = None,
     resume: bool = False,
-    progress: bool = False,
-) -> dict[str, Any]:
+    progress: bool | None = None,
+    callbacks: Sequence[Callable[[dict[str, Any]], object]] = (),
+) -> Summary:
     """Train one run or a sweep into the folder `out`, and return its summary.
 
-    `config` is a shipped name, a file or a dict. `overrides` is a dict of dotted keys, or a list
-    of "key=value". The summary is that of summary.json, with the folder under "folder".
+    `config` is a shipped name, a file, a dict or a `Settings`. `overrides` is a dict of dotted
+    keys, or a list of "key=value". Values may be live networks and optimisers, and `env` a live
+    env. Each callback gets a dict for each run and validation, and may return True to stop that
+    run. By default there is a progress bar in notebooks only.
 
     It calls `tune_cpu`, and turns on JAX's compilation cache if no other is set.
     """
-    changes = flatten_each(parse_overrides(overrides))
+    changes = flatten_each(parse_overrides(overrides)) | ({} if env is None else {"env.name": env})
     if resume and out is None:
         raise InputError("--resume: name the run folder with --out")
     folder = None if out is None else Folder(out)
@@ -58,23 +65,36 @@ def run(
         resolved = load_config(config, changes)
     points = expand(resolved) if manifest is None else manifest.configurations
     configs = configure(resolved, points)
-    folder = folder or Folder(_new_name(resolved))
+    folder = folder or Folder(new_name(resolved))
     # Among several hosts only the first knows whether a run in the folder is this very one.
     if manifest is None and not resolved.distributed.process_id and not resolved.distributed.slurm:
         folder.check_unused()
 
-    # Only now, with the config found sound, is JAX worth its import.
+    with started(resolved):  # only now, with the config found sound, is JAX worth its import
+        from dpgjax.envs.host.env import HostEnv
+        from dpgjax.search.plan import Loader
+        from dpgjax.search.sweep import Sweep
+
+        loader = Loader()
+        if any(isinstance(loader.env(one), HostEnv) for one in configs):
+            resolved = resolved.for_a_host_env()
+            configs = configure(resolved, points)
+        summary = Sweep(resolved, points, configs, folder, manifest, loader, callbacks).run(
+            progress
+        )
+    return Summary(summary, folder, resolved)
+
+
+@contextlib.contextmanager
+def started(config: Config) -> Iterator[None]:
     from dpgjax.machine import mending_the_cache, tune_cpu, use_compilation_cache
     from dpgjax.search.hosts import join_hosts
 
     tune_cpu()
     use_compilation_cache()
-    join_hosts(resolved.distributed)
-    from dpgjax.search.sweep import Sweep
-
+    join_hosts(config.distributed)
     with mending_the_cache():
-        summary = Sweep(resolved, points, configs, folder, manifest).run(progress)
-    return summary | {"folder": str(folder.path)}
+        yield
 
 
 def _config_of_start(changes: dict[str, Any]) -> dict[str, Any]:
@@ -135,6 +155,6 @@ def _moved(path: str | None, folder: Folder, manifest: Manifest) -> str | None:
     return next((os.path.normpath(guess) for guess in guesses if guess.exists()), path)
 
 
-def _new_name(config: Config) -> str:
-    name = re.sub(r"[^\w.-]+", "-", config.env.name or "logged").strip("-.")
+def new_name(config: Config) -> str:
+    name = re.sub(r"[^\w.-]+", "-", plain(config.env.name) or "logged").strip("-.")
     return f"runs/{name}-{time.strftime('%Y%m%d-%H%M%S')}-{secrets.token_hex(2)}"

@@ -9,6 +9,7 @@ from collections.abc import Callable, Sequence
 from typing import NoReturn
 
 from dpgjax.api.runner import run
+from dpgjax.api.tuning import tune
 from dpgjax.config.experiment import Config, plain, shipped_names
 from dpgjax.config.schema import choices, dotted_fields
 from dpgjax.errors import InputError, RunError, near
@@ -71,10 +72,16 @@ def key_listing() -> str:
     return "\n".join(["shipped configs:", shipped, "", *lines])
 
 
-def main(arguments: Sequence[str] | None = None) -> int:
+PURPOSES = {
+    "train": "Train a deterministic policy, or a sweep of them.",
+    "tune": "Find good settings within stop.seconds, and train with them.",
+}
+
+
+def main(arguments: Sequence[str] | None = None, command: str = "train") -> int:
     parser = argparse.ArgumentParser(
-        prog="python -m dpgjax.train",
-        description="Train a deterministic policy, or a sweep of them.",
+        prog=f"python -m dpgjax {command}",
+        description=PURPOSES[command],
         epilog=key_listing(),
         formatter_class=argparse.RawDescriptionHelpFormatter,
     )
@@ -85,7 +92,7 @@ def main(arguments: Sequence[str] | None = None) -> int:
 
     def train() -> int:
         options = parse_arguments(parser, arguments)
-        summary = run(
+        summary = (run if command == "train" else tune)(
             options.config, options.overrides, out=options.out, resume=options.resume, progress=True
         )
         from dpgjax.report.terminal import print_summary

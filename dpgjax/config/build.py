@@ -9,7 +9,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from dpgjax.config.parts import build_agent, policy_maker
+from dpgjax.config.parts import build_agent, build_memory, policy_maker
 from dpgjax.config.pytrees import Settings
 from dpgjax.core.discount import Discount
 from dpgjax.core.spaces import Box
@@ -17,6 +17,7 @@ from dpgjax.core.transitions import BLOCK
 from dpgjax.core.trees import Tree
 from dpgjax.envs.host.env import HostEnv
 from dpgjax.envs.interface import Env
+from dpgjax.envs.remembering import Remembering
 from dpgjax.errors import InputError
 from dpgjax.models.policies import Policy
 from dpgjax.models.scaling import Follower, Measurement, Running, Widening
@@ -26,7 +27,7 @@ from dpgjax.sources.chains import Chains, WarmUp
 from dpgjax.sources.dataset import Dataset, Transitions
 from dpgjax.sources.encoded import Encoded
 from dpgjax.sources.hosted import Delivery, Newest
-from dpgjax.sources.lanes import Collector, DeviceLanes, Exploration
+from dpgjax.sources.lanes import DeviceLanes, Exploration
 from dpgjax.sources.protocol import Source
 from dpgjax.sources.replay import Replay
 from dpgjax.theory.diagnostics import Diagnostics
@@ -92,10 +93,6 @@ def _chains(settings: Settings, env: Env) -> Chains:
     )
 
 
-def _collector(env: Env | HostEnv, exploration: Exploration) -> Collector:
-    return Delivery(env, exploration) if isinstance(env, HostEnv) else DeviceLanes(env, exploration)
-
-
 def _lanes(env: Env | HostEnv, key: str, given: int | None, default: int) -> int:
     fixed = getattr(env, "fixed_lanes", None)
     if fixed is not None and given not in (None, fixed):
@@ -103,7 +100,7 @@ def _lanes(env: Env | HostEnv, key: str, given: int | None, default: int) -> int
     return fixed or given or default
 
 
-def _replay(settings: Settings, env: Env | HostEnv) -> Replay:
+def _replay(settings: Settings, env: Env | HostEnv, seen: Tree) -> Replay:
     replay, is_wide = settings.replay, _on_accelerator() and not isinstance(env, HostEnv)
     given = (
         None
@@ -118,11 +115,14 @@ def _replay(settings: Settings, env: Env | HostEnv) -> Replay:
             f"replay.capacity: it should be at least {max(first, steps) * lanes:,}, "
             "to hold replay.random_steps"
         )
-    noise = settings.noise, replay.noise_ratio, replay.correlation, replay.correlated_every
+    noise = settings.noise, replay.noise_ratio, replay.correlation
     return Replay(
-        collector=_collector(env, Exploration(*noise, lanes)),
+        collector=(Delivery if isinstance(env, HostEnv) else DeviceLanes)(
+            seen, Exploration(*noise, lanes, round(replay.scouts * lanes))
+        ),
         discount=_discount(settings),
         size=_batch_size(settings),
+        recency=replay.recency,
         length=replay.capacity // lanes,
         steps=steps,
         random_steps=first,
@@ -130,7 +130,7 @@ def _replay(settings: Settings, env: Env | HostEnv) -> Replay:
     )
 
 
-def _hosted_chains(settings: Settings, env: HostEnv) -> Source:
+def _hosted_chains(settings: Settings, env: HostEnv, seen: Tree) -> Source:
     needed = {"probes": "none", "actor.states": "critic", "behavior.kind": "policy"}
     for key, value in (needed | {"sampling.restart": None, "diagnostics.level": "off"}).items():
         if settings.lookup(key) != value:
@@ -142,17 +142,19 @@ def _hosted_chains(settings: Settings, env: HostEnv) -> Source:
         raise InputError("algorithm: stochastic-ac needs a JAX env")
     lanes = _lanes(env, "batch_size", settings.given().get("batch_size"), _batch_size(settings))
     first = settings.warmup.steps or min(env.horizon or 200, 200)
-    exploration = Exploration(settings.noise * (settings.follows == "policy"), 1.0, 0.0, 1, lanes)
+    exploration = Exploration(settings.noise * (settings.follows == "policy"), 1.0, 0.0, lanes)
     sizes = {"size": lanes, "length": max(first, BLOCK), "steps": BLOCK, "random_steps": first}
-    newest = Newest(Delivery(env, exploration), _discount(settings), **sizes, return_steps=1)
+    newest = Newest(Delivery(seen, exploration), _discount(settings), 1.0, **sizes, return_steps=1)
     return Encoded(newest, is_logged=False)
 
 
 def _dataset(settings: Settings, env: Env | HostEnv | None, data: Transitions) -> Source:
     if not settings.replays and (settings.algorithm, settings.probes) != ("dpg-tdc", "none"):
         raise InputError("data.path: logged data needs replay-dpg, or dpg-tdc with probes=none")
-    if env is not None and settings.data.order is not None:
-        data = data.arranged(settings.data.order, env.layout)
+    if env is not None:
+        is_named = sorted(settings.data.observations) == [name for name, _ in env.layout.obs]
+        if order := settings.data.order or (settings.data.observations if is_named else None):
+            data = data.arranged(order, env.layout)
     if env is not None and not env.layout.fits(data.layout):
         names = ",".join(name for name, _ in env.layout.obs)
         unnamed = env.layout.obs[1:] and not data.layout.obs[1:]
@@ -164,14 +166,13 @@ def _dataset(settings: Settings, env: Env | HostEnv | None, data: Transitions) -
     return dataset if settings.replays else Encoded(dataset, is_logged=True)
 
 
-def _source(settings: Settings, env: Env | HostEnv | None, data: Transitions | None) -> Source:
-    if data is not None:
-        return _dataset(settings, env, data)
-    if env is None:
-        raise InputError("env.name: give an env, or logged transitions by data.path")
+def _simulation(settings: Settings, env: Tree, seen: Tree) -> Source:
+    """`seen` is the env as the policy meets it."""
     if settings.replays:
-        return _replay(settings, env)
-    return _hosted_chains(settings, env) if isinstance(env, HostEnv) else _chains(settings, env)
+        return _replay(settings, env, seen)
+    return (
+        _hosted_chains(settings, env, seen) if isinstance(env, HostEnv) else _chains(settings, seen)
+    )
 
 
 def _follower(settings: Settings) -> Follower | None:
@@ -182,7 +183,9 @@ def _follower(settings: Settings) -> Follower | None:
         return None
     if settings.replays:
         shifts = warmup.observations == "standardize"
-        return Running(settings.gamma, shifts, may_move, warmup.rewards != "raw")
+        return Running(
+            settings.gamma, settings.replay.forget, shifts, may_move, warmup.rewards != "raw"
+        )
     is_network = settings.actor.policy != "linear" and not _places_features(settings)
     return Widening() if may_move and is_network else None
 
@@ -190,16 +193,23 @@ def _follower(settings: Settings) -> Follower | None:
 def build_trainer(
     settings: Settings, env: Env | HostEnv | None, data: Transitions | None
 ) -> Trainer:
-    source, warmup, bounds = _source(settings, env, data), settings.warmup, None
+    if (spaces := env or data) is None:
+        raise InputError("env.name: give an env, or logged transitions by data.path")
+    warmup, bounds, memory, size = settings.warmup, None, None, spaces.layout.action_size
     if settings.actor.bounds is not None:
-        size = source.spaces.layout.action_size
         if any(len(bound) not in (1, size) for bound in settings.actor.bounds):
             raise InputError(f"actor.bounds: give one number, or {size}, for each of low and high")
         bounds = Box(*(np.resize(np.array(bound), size) for bound in settings.actor.bounds))  # type: ignore[arg-type]
+    if settings.remembers:
+        if data is not None:
+            raise InputError("actor.history: a policy with memory needs an env, not a log")
+        memory = build_memory(settings, spaces.layout, bounds or spaces.action_bounds())
+    seen = env if memory is None else Remembering(env, memory, settings.actor.change_penalty)
+    source = _dataset(settings, env, data) if data is not None else _simulation(settings, env, seen)
     return Trainer(
         agent=build_agent(settings, logged=data is not None),
         source=source,
-        make_policy=policy_maker(settings),
+        make_policy=policy_maker(settings, memory),
         measure=Measurement(
             gamma=settings.gamma,
             shifts=warmup.observations == "standardize",

@@ -16,8 +16,9 @@ COMPATIBLE_ONLY: tuple[str, ...] = (
     "sampling", "warmup.chains", "warmup.steps", "diagnostics",
 )  # fmt: skip
 REPLAY_ONLY: tuple[str, ...] = ("replay", "critic.loss")
-# Replay can train these too, but they are what the paper's algorithms are best at.
-_SUITS_COMPATIBLE = ("probes", "actor.features", "actor.every")
+# Replay can train these too, but they are what the paper's algorithms are best at. A count of
+# iterations is among them: on a JAX env, probes learn more than replay from a few thousand.
+_SUITS_COMPATIBLE = ("probes", "actor.features", "actor.every", "iterations")
 
 _REPLAY_DPG = {
     "iterations": 400_000,
@@ -49,6 +50,8 @@ _TD3 = {
     "replay.capacity": 1_000_000,
     "replay.return_steps": 1,
     "replay.noise_ratio": 1,
+    "replay.scouts": 0,
+    "replay.recency": 1,
     "replay.correlation": 0,
     "replay.critics": 2,
     "replay.tau": 0.005,
@@ -85,11 +88,19 @@ def _dotted(values: Any, prefix: str = "") -> dict[str, Any]:
     return flat
 
 
-def _choose(given: Mapping[str, Any]) -> str:
+def choose(values: Mapping[str, Any], can_branch: bool = True) -> str:
+    """What an unset `algorithm` means, beside these values."""
+    given = _dotted(values)
+
     def asks(keys: tuple[str, ...]) -> bool:
         names = [name.removeprefix("sweep.") for name in given]
         return any(f"{name}.".startswith(f"{key}.") for name in names for key in keys)
 
+    swept = given.get("sweep.algorithm")
+    if isinstance(swept, list) and swept and swept[0] in ALGORITHMS:
+        return swept[0]
+    if not can_branch and not asks((*COMPATIBLE_ONLY, "probes")):
+        return "replay-dpg"
     is_plain = given.get("actor.policy", "mlp") == "mlp" and "sweep.actor.policy" not in given
     if asks(COMPATIBLE_ONLY) or not (
         asks(REPLAY_ONLY) or (is_plain and not asks(_SUITS_COMPATIBLE))
@@ -101,7 +112,7 @@ def _choose(given: Mapping[str, Any]) -> str:
 def missing(values: Mapping[str, Any]) -> dict[str, Any]:
     """The defaults, by dotted key, that these values call for and do not set themselves."""
     given = _dotted(values)
-    algorithm, logged = given.get("algorithm") or _choose(given), given.get("data.path") is not None
+    algorithm, logged = given.get("algorithm") or choose(values), given.get("data.path") is not None
     if algorithm in COMPATIBLE:
         found: dict[str, Any] = {"probes": "none"} if logged else {}
     else:

@@ -1,20 +1,33 @@
 """A whole experiment's config: the training settings, and the env, seeds, sweep and outputs."""
 
+import datetime
 import os
+import re
 from collections.abc import Mapping, Sequence
 from pathlib import Path
-from typing import Annotated, Any, Self, TypeAlias
+from typing import Annotated, Any, Literal, Self, TypeAlias
 
 import pydantic
-from pydantic import Field
+from pydantic import AfterValidator, Field
 
 from dpgjax.config import defaults
-from dpgjax.config.schema import Count, Free, NonNegative, Positive, Section, Seed, Whole, with_key
+from dpgjax.config.schema import (
+    Count,
+    Free,
+    Names,
+    NonNegative,
+    Positive,
+    Section,
+    Seed,
+    Whole,
+    with_key,
+)
 from dpgjax.config.settings import Settings
 from dpgjax.config.yaml_text import parse_yaml, read_yaml
 from dpgjax.errors import InputError, did_you_mean
+from dpgjax.plugins import LIVE
 
-ConfigSource: TypeAlias = str | os.PathLike[str] | Mapping[str, Any] | None
+ConfigSource: TypeAlias = str | os.PathLike[str] | Mapping[str, Any] | Settings | None
 Overrides: TypeAlias = Mapping[str, Any] | Sequence[str]
 
 _PACKAGE = Path(__file__).parent.parent
@@ -23,8 +36,14 @@ SHIPPED = _PACKAGE / "configs" if (_PACKAGE / "configs").is_dir() else _PACKAGE.
 RANGE_KEYS = {"uniform", "log_uniform", "count"}
 
 
+def _name_or_env(value: Any) -> Any:
+    if isinstance(value, int | float | list | dict):
+        raise ValueError("should be a name")
+    return value
+
+
 class EnvConfig(Section):
-    name: str | None = None
+    name: Annotated[Any, AfterValidator(_name_or_env)] = None
     """A gymnax or Gymnasium id, LQR and the like, envpool/ID, playground/Name, or module:factory."""
     params: Free = Field(default_factory=dict)
     """Fields of the env's params, or arguments of a host env, as env.params.NAME."""
@@ -35,6 +54,19 @@ class EnvConfig(Section):
 class CheckpointConfig(Section):
     every_s: NonNegative = 60.0
     """Seconds between checkpoints. One is also written at the end, and on SIGINT or SIGTERM."""
+
+
+class TuneConfig(Section):
+    goal: Literal["return", "time"] = "return"
+    """For tune: the best return, or the least time to reach and hold stop.return."""
+    algorithms: Names = ()
+    """For tune: those to try. Auto: algorithm if it is set, else replay-dpg and noidpg-td."""
+    space: Annotated[Free, AfterValidator(lambda axes: flatten(axes, RANGE_KEYS))] = Field(
+        default_factory=dict
+    )
+    """For tune: dotted key to a list or a range, as in sweep, or to null to leave it alone."""
+    method: Literal["tpe", "random"] = "tpe"
+    """For tune: Optuna's TPE, with poor trials stopped early, or a plain random search."""
 
 
 class DistributedConfig(Section):
@@ -62,12 +94,15 @@ class Config(Settings):
     """Fresh seeds on which a sweep's winner is run again. Auto: seeds, and at least 3."""
     tensorboard: bool = False
     """Also write the metrics for TensorBoard."""
+    tune: TuneConfig = TuneConfig()
     checkpoint: CheckpointConfig = CheckpointConfig()
     distributed: DistributedConfig = DistributedConfig()
 
     @pydantic.field_validator("sweep")
     @classmethod
     def _dotted_axes(cls, sweep: dict[str, Any]) -> dict[str, Any]:
+        if plain(sweep) != plain(sweep, keep_objects=True):
+            raise ValueError("should hold no live object. Name code as module:attribute")
         return flatten(sweep, stop_at=RANGE_KEYS - {"count"})
 
     @pydantic.model_validator(mode="after")
@@ -109,23 +144,21 @@ class Config(Settings):
         return self.parse(values)
 
 
-def plain(value: Any, key: str = "") -> Any:
+def plain(value: Any, keep_objects: bool = False) -> Any:
+    """Dicts, lists and scalars. A live object, such as a network, is recorded by its class alone."""
     if isinstance(value, Mapping | Section):
-        return {
-            name: plain(item, f"{key}.{name}".lstrip(".")) for name, item in dict(value).items()
-        }
-    if isinstance(value, list | tuple | range):
-        return [plain(item, key) for item in value]
+        return {name: plain(item, keep_objects) for name, item in dict(value).items()}
+    if isinstance(value, list | tuple | range) and not hasattr(value, "_fields"):
+        return [plain(item, keep_objects) for item in value]
     if hasattr(value, "tolist"):
         return value.tolist()
     if isinstance(value, os.PathLike):
         return os.fspath(value)
-    if value is None or isinstance(value, bool | int | float | str):
+    if value is None or isinstance(value, bool | int | float | str) or keep_objects:
         return value
-    raise InputError(
-        f"{key}: a run folder cannot record a {type(value).__name__}. "
-        "Give a number, a string, or module:attribute for code"
-    )
+    if isinstance(value, datetime.date):  # as YAML reads 2024-01-01
+        return str(value)
+    return LIVE + re.sub(r"\W", "", getattr(value, "__name__", type(value).__name__))
 
 
 def flatten(tree: Mapping[str, Any], stop_at: set[str] | None = None) -> dict[str, Any]:
@@ -148,8 +181,9 @@ def shipped_names() -> list[str]:
 
 
 def read_source(source: ConfigSource) -> dict[str, Any]:
+    source = source.given() if isinstance(source, Settings) else source
     if source is None or isinstance(source, Mapping):
-        return plain(source or {})
+        return plain(source or {}, keep_objects=True)
     path = Path(source).expanduser()
     if not path.exists() or path.is_dir():
         name = Path(source).as_posix().removeprefix("configs/").removesuffix(".yaml")
@@ -165,13 +199,13 @@ def read_source(source: ConfigSource) -> dict[str, Any]:
 
 def parse_overrides(overrides: Overrides) -> dict[str, Any]:
     if isinstance(overrides, Mapping):
-        return plain(overrides)
+        return plain(overrides, keep_objects=True)
     parsed = {}
     for override in overrides:
         key, equals, text = override.partition("=")
         if not equals or not key.strip() or not text.strip():
             raise InputError(f"{override}: an override is key=value, such as actor.lr=3e-4")
-        parsed[key.strip()] = plain(parse_yaml(text, key), key)
+        parsed[key.strip()] = plain(parse_yaml(text, key))
     return parsed
 
 

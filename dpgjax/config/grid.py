@@ -1,5 +1,6 @@
 """From a sweep to its configurations, and from a root seed to its runs' seeds."""
 
+import functools
 import hashlib
 import itertools
 import math
@@ -24,6 +25,7 @@ NOT_SWEPT = (
     "tensorboard",
     "checkpoint",
     "distributed",
+    "tune",
 )
 
 
@@ -31,7 +33,7 @@ def expand(config: Config) -> list[dict[str, Any]]:
     """The swept keys' values in each configuration. The last key varies fastest."""
     sweep = config.sweep
     for key, axis in sweep.items():
-        _check_axis(key, axis, config.samples)
+        check_axis(key, axis, config.samples)
     joint = [key for key, axis in sweep.items() if isinstance(axis, dict) and "count" not in axis]
     if config.samples is not None and not joint:
         raise InputError("samples: the sweep has no range without a count to draw them from")
@@ -73,8 +75,8 @@ def configure(config: Config, points: list[dict[str, Any]]) -> list[Config]:
     return configs
 
 
-def _check_axis(key: str, axis: Any, samples: int | None) -> None:
-    subject = f"sweep.{key}"
+def check_axis(key: str, axis: Any, samples: int | None, section: str = "sweep") -> None:
+    subject = f"{section}.{key}"
     if key.partition(".")[0] in NOT_SWEPT:
         raise InputError(f"{subject}: this key applies to the whole sweep, and cannot be swept")
     if isinstance(axis, list):
@@ -107,14 +109,19 @@ def _check_size(config: Config, configurations: int) -> None:
         )
 
 
+@functools.cache
+def is_whole(key: str) -> bool:
+    field = dotted_fields(Config).get(key)
+    return field is not None and "int" in str(field.annotation)
+
+
 def _draw(key: str, axis: Mapping[str, Any], count: int, seed: int) -> list[Any]:
     rng = random.Random(f"{seed} {key}")
     if "uniform" in axis:
         values = [rng.uniform(*axis["uniform"]) for _ in range(count)]
     else:
         values = [math.exp(rng.uniform(*map(math.log, axis["log_uniform"]))) for _ in range(count)]
-    field = dotted_fields(Config).get(key)
-    whole = field is not None and "int" in str(field.annotation)
+    whole = is_whole(key)
     values = [round(value) if whole else float(f"{value:.6g}") for value in values]
     return sorted(set(values)) if "count" in axis else values
 

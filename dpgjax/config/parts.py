@@ -4,6 +4,7 @@ import inspect
 from collections.abc import Callable
 
 import jax
+import jax.numpy as jnp
 import optax
 
 from dpgjax.agents import replay_dpg
@@ -14,12 +15,13 @@ from dpgjax.agents.optimizers import Optimizer, rescaled
 from dpgjax.agents.protocol import Agent
 from dpgjax.agents.restraints import Constraint
 from dpgjax.agents.stochastic_ac import StochasticAc
-from dpgjax.config.defaults import ALGORITHMS
 from dpgjax.config.sections import Features, Optimized
 from dpgjax.config.settings import Settings
+from dpgjax.core.spaces import Box, Layout
 from dpgjax.core.trees import Bound, Number, bind
 from dpgjax.errors import InputError, did_you_mean
 from dpgjax.models import critics, features, networks
+from dpgjax.models.memory import Memory
 from dpgjax.models.policies import PolicyMaker
 from dpgjax.plugins import blamed_on, resolve
 
@@ -43,7 +45,17 @@ def feature_maker(spec: Features, key: str) -> Bound[features.Encoder]:
     return bind(features.own_features, function=resolve(spec.kind, f"{key}.features.kind"))
 
 
-def policy_maker(settings: Settings) -> PolicyMaker:
+def build_memory(settings: Settings, layout: Layout, bounds: Box) -> Memory | None:
+    if not settings.remembers:
+        return None
+    most, size = settings.actor.max_change, layout.action_size
+    if most is not None and len(most) not in (1, size):
+        raise InputError(f"actor.max_change: give one number, or {size}")
+    limit = None if most is None else jnp.resize(jnp.array(most, float), (size,))
+    return Memory(bounds.clip(jnp.zeros(size)), limit, layout, settings.actor.history)
+
+
+def policy_maker(settings: Settings, memory: Memory | None) -> PolicyMaker:
     actor, spec = settings.actor, settings.actor.features
     if actor.policy == "linear":
         network = bind(networks.linear)
@@ -56,7 +68,9 @@ def policy_maker(settings: Settings) -> PolicyMaker:
             network = bind(networks.from_factory, factory=resolve(actor.policy, "actor.policy"))
         else:
             network = bind(networks.ready_made, model=actor.policy)
-    return PolicyMaker(feature_maker(spec, "actor"), network, settings.init_scale, actor.squash)
+    return PolicyMaker(
+        feature_maker(spec, "actor"), network, settings.init_scale, memory, actor.squash
+    )
 
 
 def critic_maker(settings: Settings) -> critics.CriticMaker:
@@ -148,14 +162,15 @@ def _replaying(settings: Settings, logged: bool) -> Agent:
         pull=replay.pull if logged else None,
         q=networks.MLP(settings.critic.hidden, 1, replay.normalized),
         loss=losses.get(loss) or resolve(loss, "critic.loss"),
-        critics=replay.critics,
+        critics=replay.critics or 2,
+        twins_if_terminating=replay.critics is None,
         has_target_actor=replay.target_actor,
         actor_every=actor.every,
     )
 
 
 def build_agent(settings: Settings, logged: bool) -> Agent:
-    if settings.algorithm in ALGORITHMS:
+    if settings.is_built_in:
         return (_replaying if settings.replays else _compatible)(settings, logged)
     made = resolve(settings.algorithm, "algorithm")
     with blamed_on("algorithm"):

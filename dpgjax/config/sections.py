@@ -4,6 +4,7 @@ Fields marked `TRACED` may be traced, batched and differentiated. The others fix
 program. The defaults here are the paper's algorithms'; `defaults.py` has those of the others.
 """
 
+import math
 import os
 import re
 from pathlib import Path
@@ -35,8 +36,14 @@ FEATURE_KINDS = ("identity", "polynomial", "rbf", "fourier", "tile")
 def _absolute(path: str) -> str:
     """So that a saved config means the same from anywhere. A Minari id stays as it is."""
     expanded = Path(path).expanduser()
-    is_id = not expanded.exists() and re.fullmatch(r"\w[\w/-]*-v\d+", path)
+    is_id = not expanded.exists() and re.fullmatch(r"\w[\w/-]*-v\d+|live:\w+", path)
     return path if is_id else str(expanded.absolute())
+
+
+def _all_positive(values: tuple[float, ...]) -> tuple[float, ...]:
+    if not values or not all(0 < value < math.inf for value in values):
+        raise ValueError("should be positive and finite")
+    return values
 
 
 AbsolutePath = Annotated[
@@ -94,6 +101,12 @@ class Actor(Optimized):
     """Weight of a penalty that keeps the tanh from saturating. Null turns it off."""
     bounds: tuple[PerAction, PerAction] | None = None
     """[low, high], numbers or lists, in place of the env's or the data's action bounds."""
+    history: Annotated[Whole, Field(ge=0, le=64)] = 0
+    """Remember this many observations and actions, and running means that give integral action."""
+    max_change: Annotated[PerAction, AfterValidator(_all_positive)] | None = None
+    """The most that an action may move in one step, in the env's units: a number or a list."""
+    change_penalty: Annotated[Positive | None, TRACED] = None
+    """Training charges this much reward, times the mean squared change of action in half-ranges."""
     natural: bool = False
     """Take the natural-gradient step, theta += lr * w."""
     states: Literal["critic", "discounted"] = "critic"
@@ -198,6 +211,8 @@ class Evaluation(Section):
     """Validation episodes, which draw the curve and pick the best iterate. Auto: 32, or fewer if costly."""
     test_episodes: Annotated[Count, Field(le=2**20)] | None = None
     """Fresh episodes that score the best and the last iterate. Auto: four times that."""
+    baseline: Annotated[Any, name_or_code()] = None
+    """module:function of the observation: your own controller, scored on the same episodes."""
     picks_on_logs: bool = False
     """Logged data: let the env pick the best iterate. Otherwise it only scores the last."""
     metrics: Annotated[Any, name_or_code()] = None
@@ -224,23 +239,27 @@ class Replay(Section):
     """Env steps for each iteration. Auto: 8, or 200 for a JAX env on an accelerator."""
     capacity: Annotated[Count, Field(le=2**30)] = 250_000
     """The most transitions that the buffer keeps."""
+    recency: Annotated[Positive, TRACED] = 2.0
+    """A sampled row's age is a uniform draw to this power. Above 1, recent rows come up more."""
+    forget: Annotated[Positive, TRACED] = 5.0
+    """x"""
     random_steps: Count = 10_000
     """Steps of random actions before the first iteration."""
     return_steps: Annotated[Count, Field(le=32)] = 3
     """The rewards summed in each target before the critic takes over."""
     noise_ratio: Annotated[Annotated[Number, Field(ge=1)], TRACED] = 8.0
     """The envs' noise runs from noise down to noise over this."""
-    correlation: Annotated[Fraction, TRACED] = 0.9
-    """The step-to-step correlation of the noise, in the envs that have any."""
-    correlated_every: Count = 5
-    """One env in this many has correlated noise."""
-    critics: Annotated[Count, Field(le=16)] = 2
-    """How many Q networks there are. The target takes the least of their values."""
+    correlation: Annotated[Fraction, TRACED] = 0.0
+    """The step-to-step correlation of the noise. It explores further, and biases n-step returns."""
+    scouts: Fraction = 0.08
+    """The share of envs whose noise is large and persists, to find sparse rewards."""
+    critics: Annotated[Count, Field(le=16)] | None = None
+    """Q networks, whose least value is the target. Auto: 2 if episodes terminate, else 1."""
     tau: Annotated[Annotated[Positive, Field(le=1)], TRACED] = 0.04
     """The share of the way that the target networks move with each of the actor's steps."""
     target_actor: bool = False
     """Choose the target's action with a slow copy of the actor."""
-    smoothing: Annotated[Positive | None, TRACED] = None
+    smoothing: Annotated[Positive | None, TRACED] = 0.1
     """The noise on the target's action. Null: none."""
     normalized: bool = True
     """Divide each hidden layer by its root mean square."""
@@ -279,9 +298,27 @@ Stop: Any = pydantic.create_model(  # `return` cannot be written in a class
 
 class Data(Section):
     path: AbsolutePath | None = None
-    """Logged transitions: an .npz or .hdf5 file, or a Minari dataset's folder or id."""
+    """Logged transitions: an .npz, .hdf5, .csv or .parquet file, or a Minari folder or id."""
     order: Names | None = None
     """The entries of the env's dict observation, in the order of the log's columns."""
+    observations: Names = ()
+    """A table: the columns that the policy sees, in order."""
+    actions: Names = ()
+    """A table: the columns that the policy sets."""
+    reward: Any = None
+    """A table: the reward's column, or module:function of (this row, the next), as dicts."""
+    time: str | None = None
+    """A table: the column of times, which orders the rows and shows the gaps."""
+    time_format: str | None = None
+    """A table: how the times are written, as for strptime. Auto: inferred, if that is safe."""
+    terminals: str | None = None
+    """A table: a column that is 1 where no reward can follow."""
+    episodes: str | None = None
+    """A table: a column that names each row's episode, batch or unit."""
+    decimal: Literal[".", ","] | None = None
+    """A CSV file's decimal mark. Auto: the one that it uses, if that is clear."""
+    encoding: str = "utf-8-sig"
+    """A CSV file's encoding."""
 
 
 class Start(Section):

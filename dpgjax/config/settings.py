@@ -3,7 +3,7 @@
 This module imports no JAX, so that `--help` and config errors answer at once.
 """
 
-from typing import Annotated, Any, Literal
+from typing import Annotated, Any, Literal, Self
 
 import pydantic
 from pydantic import AfterValidator, Field, PrivateAttr
@@ -91,16 +91,32 @@ class Settings(Section):
     def given(self) -> dict[str, Any]:
         return defaults.without(super().given(), self._filled)
 
+    def for_a_host_env(self) -> Self:
+        """With an unset algorithm chosen for an env that cannot branch."""
+        if "algorithm" not in self._filled or self.data.path is not None:
+            return self
+        choice = defaults.choose(self.given(), can_branch=False)
+        return self if choice == self.algorithm else self.replace({"algorithm": choice})
+
+    @property
+    def is_built_in(self) -> bool:
+        return self.algorithm in defaults.ALGORITHMS
+
     @property
     def replays(self) -> bool:
         """Whether the agent is one of those that learn from a buffer."""
         return self.algorithm not in defaults.COMPATIBLE
 
     @property
+    def remembers(self) -> bool:
+        actor = self.actor
+        return bool(actor.history or actor.max_change or actor.change_penalty is not None)
+
+    @property
     def structure(self) -> HashableDict:
         """The keys that fix the shape and meaning of a saved policy."""
         features = [f"features.{key}" for key in Features.model_fields if key != "width"]
-        keys = [f"actor.{key}" for key in ("policy", "hidden", "squash", *features)]
+        keys = [f"actor.{key}" for key in ("policy", "hidden", "squash", "history", *features)]
         return HashableDict({key: self.lookup(key) for key in (*keys, "replay.normalized")})
 
     @property
@@ -166,7 +182,7 @@ class Settings(Section):
 
     def _contradictions(self) -> list[tuple[Any, str]]:
         foreign = defaults.COMPATIBLE_ONLY if self.replays else defaults.REPLAY_ONLY
-        foreign += ("agent",) * (self.algorithm in defaults.ALGORITHMS)
+        foreign += ("agent",) * self.is_built_in
         plain, logged = Settings.model_construct(), self.data.path is not None
         return [
             *(
@@ -191,6 +207,10 @@ class Settings(Section):
             (
                 self.actor.features.kind == "tile" and self.actor.policy != "linear",
                 "actor.features.kind: tile coding is sparse and needs actor.policy=linear",
+            ),
+            (
+                logged and self.remembers,
+                "actor.history: memory, max_change and change_penalty need an env, not data.path",
             ),
             (
                 logged and self.stop.env_steps is not None,

@@ -68,7 +68,7 @@ class Layout:
             parts.append(leaf.reshape((*leaf.shape[:batch_rank], math.prod(shape))))
         return jnp.concatenate(parts, axis=-1)
 
-    def unflatten(self, flat: jax.Array) -> Tree:
+    def unflatten(self, flat: Tree) -> Tree:
         """The inverse of `flatten`: an array, or a dict by leaf name."""
         ends = itertools.accumulate(math.prod(shape) for _, shape in self.obs)
         leaves = {
@@ -112,7 +112,7 @@ class Box:
     def bounded(self) -> jax.Array:
         return (self.low > -UNBOUNDED) & (self.high < UNBOUNDED)
 
-    def _center_and_radius(self) -> tuple[jax.Array, jax.Array]:
+    def center_and_radius(self) -> tuple[jax.Array, jax.Array]:
         low = jnp.where(self.bounded, self.low, -1.0)
         high = jnp.where(self.bounded, self.high, 1.0)
         # With one bound only, start a unit inside it: beyond it no probe changes anything.
@@ -121,7 +121,7 @@ class Box:
         return jnp.where(self.bounded, (low + high) / 2, inside), radius
 
     def from_unit(self, unit: jax.Array) -> jax.Array:
-        center, radius = self._center_and_radius()
+        center, radius = self.center_and_radius()
         return self.clip(center + radius * unit)
 
     def clip(self, value: jax.Array) -> jax.Array:
@@ -129,5 +129,5 @@ class Box:
         return jnp.where(value < self.low, self.low, jnp.where(value > self.high, self.high, value))
 
     def to_unit(self, value: jax.Array) -> jax.Array:
-        center, radius = self._center_and_radius()
+        center, radius = self.center_and_radius()
         return (value - center) / radius

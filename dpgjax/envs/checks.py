@@ -43,7 +43,7 @@ def inspect(simulator: Simulator, params: Tree, name: str) -> Env:
     if layout.obs_size == 0:
         raise InputError(f"{subject}: the observation is empty")
     dtypes = tuple(leaf.dtype for leaf in jax.tree.leaves(next_state))
-    return Env(params, simulator, rule, layout, dtypes)
+    return Env(params, None, simulator, rule, layout, dtypes)
 
 
 def _action_shape(simulator: Simulator, params: Tree, subject: str) -> tuple[int, ...]:

@@ -56,10 +56,14 @@ class Env:
     """
 
     params: Tree
+    name: str | None = static()  # by which `make_env` finds it again
     simulator: Simulator = static()
     rule: StepRule = static()
     layout: Layout = static()
     state_dtypes: tuple[Any, ...] = static()
+
+    def __repr__(self) -> str:
+        return f"Env({self.name or type(self.simulator).__name__}, with {self.layout})"
 
     def with_params(self, **changes: Any) -> Self:
         return dataclasses.replace(self, params=dataclasses.replace(self.params, **changes))

@@ -10,11 +10,12 @@ from typing import Any
 import jax
 import numpy as np
 
-from dpgjax.core.trees import Tree
+from dpgjax.core.trees import Tree, replace
 from dpgjax.envs.checks import check_horizon, inspect
 from dpgjax.envs.gymnax_import import gymnax
 from dpgjax.envs.host import env as host
 from dpgjax.envs.interface import Env
+from dpgjax.envs.randomized import find_ranges, randomized
 from dpgjax.envs.stepping import has_own_step, rule_for_own_step
 from dpgjax.errors import InputError, did_you_mean
 from dpgjax.plugins import blamed_on, resolve
@@ -41,12 +42,28 @@ def make_env(source: Any, params: Tree | Mapping[str, Any] = None) -> Any:
 
 def find_env(source: Any) -> Callable[[Tree], Env | host.HostEnv]:
     """A function from params to the env. A user's factory is called anew, as it may be edited."""
-    if isinstance(source, Env):
-        return functools.partial(
-            _with_params, type(source.simulator).__name__, source.simulator, source.params
-        )
-    if isinstance(source, host.HostEnv):
-        return lambda params: source
+    if isinstance(source, Env | host.HostEnv):
+        return functools.partial(_changed, source)
+    found = _find(source)
+
+    def make(params: Tree) -> Env | host.HostEnv:
+        env = found(params)
+        if not isinstance(source, str):
+            return env
+        return replace(env, name=source) if isinstance(env, Env) else replace(env, is_named=True)
+
+    return make
+
+
+def _changed(env: Env | host.HostEnv, params: Tree) -> Env | host.HostEnv:
+    if not params:
+        return env
+    if type(env) is not Env:
+        raise InputError("env.params: this env is already made. Give the params to make_env")
+    return replace(_with_params(repr(env), env.simulator, env.params, params), name=env.name)
+
+
+def _find(source: Any) -> Callable[[Tree], Env | host.HostEnv]:
     name = source if isinstance(source, str) else getattr(source, "__name__", type(source).__name__)
     kind, _, env_id = name.partition("/")
     if isinstance(source, str) and env_id and kind in HOSTED:
@@ -84,6 +101,8 @@ def _needs_arguments(factory: Callable[..., Any]) -> bool:
 
 
 def _with_params(name: str, simulator: Any, defaults: Tree, params: Tree) -> Env:
+    if isinstance(params, Mapping) and find_ranges(params):
+        return randomized(functools.partial(_with_params, name, simulator, defaults), params)
     if params is None or isinstance(params, Mapping):
         changes = _converted(defaults, params or {})
         # A built-in env checks its params, and sizes the unset ones to match.

@@ -1,5 +1,6 @@
 """A policy with everything that it needs to act: scaling, features, network and bounds."""
 
+import math
 from collections.abc import Callable
 from typing import Self
 
@@ -13,6 +14,7 @@ from dpgjax.core.trees import Key, Number, Tree, pytree, replace, static
 from dpgjax.core.updates import Params
 from dpgjax.errors import InputError
 from dpgjax.models.features import Encoder, FeatureMaker
+from dpgjax.models.memory import Memory
 from dpgjax.models.networks import MLP, Linear, Model
 from dpgjax.models.scaling import Scaler, Scales
 from dpgjax.plugins import blamed_on
@@ -29,20 +31,54 @@ class Policy:
     model: Model = static()
     layout: Layout = static()
     squash: bool = static()
+    memory: Memory | None = None
     limits: Box | None = None  # narrower bounds than those that it was trained in
 
     # By identity, so that it can be given to `jax.jit` as a function.
-    __hash__, __eq__ = object.__hash__, object.__eq__
+    __hash__ = object.__hash__
 
     def __call__(self, obs: Tree) -> Array:
-        flat = self.layout.flatten(obs)
-        actions = _act_on_rows(self, flat.reshape(-1, flat.shape[-1]))
-        return actions.reshape(flat.shape[:-1] + self.layout.action)
+        if self.memory is not None:
+            raise InputError(
+                "this policy has memory. Start with carry = policy.initial_carry(), "
+                "then call carry, action = policy.step(carry, obs)"
+            )
+        return self.step(self.initial_carry(), obs)[1]
 
-    def act(self, obs: Float[Array, " n"]) -> Float[Array, " m"]:
-        """One flat observation to one flat action in the env's units."""
-        action = self.bounds.from_unit(self.mu(self.theta, self.encode(obs)))
+    def initial_carry(self) -> Float[Array, " c"]:
+        """What `step` takes at the start of an episode. It is empty if there is no memory."""
+        return jnp.zeros(self.memory.carry_size if self.memory else 0, self.scaler.shift.dtype)
+
+    def step(self, carry: Float[Array, "*rows c"], obs: Tree) -> tuple[Array, Array]:
+        """(the next carry, the action), for one raw observation or a batch."""
+        flat = self.layout.flatten(obs)
+        rows, size = flat.shape[:-1], jnp.shape(carry)[-1]
+        carry = jnp.broadcast_to(carry, (*rows, size)).reshape(math.prod(rows), size)
+        carry, actions = self.step_rows(carry, flat.reshape(-1, flat.shape[-1]))
+        return carry.reshape(*rows, size), actions.reshape(rows + self.layout.action)
+
+    @jax.jit
+    def step_rows(
+        self, carry: Float[Array, "M c"], obs: Float[Array, "M n"]
+    ) -> tuple[Array, Array]:
+        return jax.vmap(self.step_flat)(carry, obs)
+
+    def step_flat(self, carry: Float[Array, " c"], obs: Float[Array, " n"]) -> tuple[Array, Array]:
+        if self.memory is None:
+            return carry, self.act(obs)
+        action = self.act(self.memory.inputs(carry, obs))
+        return self.memory.stored(carry, obs, action), action
+
+    def act(self, inputs: Float[Array, " n"]) -> Float[Array, " m"]:
+        """From the flat observation, and what memory adds to it, to an action in the env's units."""
+        action = self.bounds.from_unit(self.mu(self.theta, self.encode(inputs)))
+        action = action if self.memory is None else self.memory.limited(inputs, action)
         return action if self.limits is None else self.limits.clip(action)
+
+    def __repr__(self) -> str:
+        weights = sum(math.prod(jnp.shape(leaf)) for leaf in jax.tree.leaves(self.theta))
+        kind = type(self.model).__name__ + " with memory" * (self.memory is not None)
+        return f"Policy({kind}, {weights:,} weights, for {self.layout})"
 
     def encode(self, obs: Float[Array, " n"]) -> Shaped[Array, " k"]:
         return self.encoder(self.scaler(obs))
@@ -72,11 +108,6 @@ class Policy:
         return replace(self, theta=theta)
 
 
-@jax.jit
-def _act_on_rows(policy: Policy, obs: Float[Array, "M n"]) -> Float[Array, "M m"]:
-    return jax.vmap(policy.act)(obs)
-
-
 @pytree
 class Explorer:
     """All that a source needs to know of an agent."""
@@ -103,6 +134,7 @@ class PolicyMaker:
     features: FeatureMaker
     network: Callable[[int, int], Model]  # from the numbers of inputs and outputs
     init_scale: Number | None
+    memory: Memory | None
     squash: bool = static()
 
     def __call__(self, key: Key, layout: Layout, bounds: Box, scales: Scales) -> Policy:
@@ -120,4 +152,6 @@ class PolicyMaker:
             )
         if self.init_scale is not None and isinstance(model, Linear | MLP):
             theta = model.randomized(theta, jax.random.fold_in(key, 2), self.init_scale)
-        return Policy(theta, scales.scaler, encoder, bounds, model, layout, self.squash)
+        return Policy(
+            theta, scales.scaler, encoder, bounds, model, layout, self.squash, self.memory
+        )

@@ -4,7 +4,7 @@ from typing import NamedTuple, Protocol
 
 import jax
 import jax.numpy as jnp
-from jaxtyping import Array, Float
+from jaxtyping import Array, Bool, Float
 
 from dpgjax.core.spaces import Box
 from dpgjax.core.transitions import Transition
@@ -46,12 +46,15 @@ class Scales:
     visited: Float[Array, "rows n"]
     actions: Float[Array, "rows m"]
     region: Box  # the declared bounds where there are any, else the range visited
+    terminates: Bool[Array, ""]  # whether any episode did
 
     @classmethod
     def plain(cls, obs_size: int, action_size: int) -> "Scales":
         zeros, ones = jnp.zeros(obs_size), jnp.ones(obs_size)
         units, actions = Units(jnp.ones(()), jnp.zeros(())), jnp.zeros((1, action_size))
-        return cls(Scaler(zeros, ones), units, zeros[None], actions, Box(-ones, ones))
+        return cls(
+            Scaler(zeros, ones), units, zeros[None], actions, Box(-ones, ones), jnp.array(True)
+        )
 
     def in_units_of(self, scaler: Scaler) -> tuple[Float[Array, "rows n"], Box]:
         return scaler(self.visited), jax.tree.map(scaler, self.region)
@@ -102,7 +105,7 @@ class Measurement:
         low = jnp.where(declared.bounded, declared.low, sample.obs.min(axis=0))
         high = jnp.where(declared.bounded, declared.high, sample.obs.max(axis=0))
         region = Box(low, jnp.where(high > low, high, low + 1))
-        return Scales(scaler, units, sample.obs, sample.action, region)
+        return Scales(scaler, units, sample.obs, sample.action, region, sample.terminated.any())
 
 
 class Follower(Protocol):
@@ -145,6 +148,7 @@ class Running:
     """Running means: over everything at first, and then over about a thousand blocks."""
 
     gamma: Number
+    forget: Number
     shifts: bool = static()
     scales: bool = static()
     scales_rewards: bool = static()
@@ -155,7 +159,7 @@ class Running:
 
     def _add(self, old: Moments, seen: Transition) -> Moments:
         rows = old.rows + len(seen.reward)
-        rate = jnp.maximum(len(seen.reward) / rows, SLOWEST_RATE)
+        rate = jnp.clip(self.forget * len(seen.reward) / rows, SLOWEST_RATE, 1)
 
         def toward(before: Array, values: Array) -> Array:
             return before + rate * (values.mean(axis=0) - before)

@@ -3,6 +3,7 @@
 import base64
 import csv
 import math
+import re
 import shutil
 from collections import defaultdict
 from collections.abc import Iterator
@@ -11,6 +12,7 @@ from typing import Any
 
 import jinja2
 import numpy as np
+from matplotlib.figure import Figure
 
 from dpgjax.config.yaml_text import dump_yaml
 from dpgjax.errors import InputError, import_extra
@@ -31,7 +33,8 @@ DIAGNOSTICS = {
 Series = dict[int, dict[str, list[float]]]
 
 
-def write_report(folder: Folder, tensorboard: bool = False) -> None:
+def write_report(folder: Folder, tensorboard: bool = False, figures: str | None = None) -> None:
+    """`figures` is a format in which to write each picture as a file too."""
     manifest, summary = folder.read_manifest(), folder.read_summary()
     config, seeds = manifest.config, manifest.config["seeds"]
     tasks = wording.panels(summary)[:TASKS]
@@ -47,6 +50,12 @@ def write_report(folder: Folder, tensorboard: bool = False) -> None:
         for rows in tasks
     ]
 
+    for task, found in enumerate(pictures if figures else []):
+        for name, figure in found.items():
+            suffix = f"-{task}" * (len(pictures) > 1)
+            plots.save(figure, folder.path / "figures" / f"{name}{suffix}.{figures}")
+    images = [{name: plots.png(figure) for name, figure in found.items()} for found in pictures]
+
     template = Path(__file__).with_name("page.html").read_text(encoding="utf-8")
     page = jinja2.Template(template, autoescape=True, trim_blocks=True).render(
         title=title,
@@ -60,20 +69,20 @@ def write_report(folder: Folder, tensorboard: bool = False) -> None:
                 wording.label(rows[0]["task"]),
                 {name: base64.b64encode(x).decode() for name, x in found.items()},
             )
-            for rows, found in zip(tasks, pictures, strict=True)
+            for rows, found in zip(tasks, images, strict=True)
         ],
         config=dump_yaml(config),
     )
     with replacing(folder.path / "learning_curve.png") as file:
-        file.write(pictures[0]["learning"])
+        file.write(images[0]["learning"])
     folder.write_text("report.html", page)
     if tensorboard:
-        _write_tensorboard(folder)
+        _write_tensorboard(folder, summary["runs"])
 
 
 def _pictures(
     summary: Row, ranking: list[Row], series: Series, seeds: int, title: str
-) -> dict[str, bytes]:
+) -> dict[str, Figure]:
     """Of one task."""
     ranking = [row | {"params": wording.method(row)} for row in ranking]
 
@@ -88,7 +97,11 @@ def _pictures(
     )
     pictures = {
         "learning": plots.learning_curves(
-            curves(x_name, y_name), title, x_name.replace("_", " "), y_label
+            curves(x_name, y_name),
+            title,
+            x_name.replace("_", " "),
+            y_label,
+            first.get("baseline_return"),
         )
     }
     keys = list(ranking[0]["params"]) if ranking[0]["iqm"] is not None else []
@@ -147,7 +160,7 @@ def _curve(
     return wording.label(row["params"]), x, y
 
 
-def _write_tensorboard(folder: Folder) -> None:
+def _write_tensorboard(folder: Folder, runs: list[Row]) -> None:
     tensorboardx = import_extra("tensorboardX", "tensorboard")
     root = folder.path / "tensorboard"
     shutil.rmtree(root, ignore_errors=True)  # or a rebuild would double every point
@@ -156,7 +169,9 @@ def _write_tensorboard(folder: Folder) -> None:
         if run != current:
             if writer is not None:
                 writer.close()
-            writer, current = tensorboardx.SummaryWriter(str(root / f"run-{run}")), run
+            keys = wording.label(runs[run]["params"] | {"seed": runs[run]["seed"]})
+            name = re.sub(r"[^\w.,=+-]", "_", f"run-{run},{keys}".replace(" ", ""))[:200]
+            writer, current = tensorboardx.SummaryWriter(str(root / name)), run
         assert writer is not None
         iteration = int(row.pop("iteration"))
         for name, cell in row.items():

@@ -22,9 +22,10 @@ def console(stderr: bool = False) -> Console:
 class ProgressBar:
     """On a terminal a live bar. In a log, a line every few seconds."""
 
-    def __init__(self, total: int, enabled: bool) -> None:
+    def __init__(self, total: int, enabled: bool | None) -> None:
+        """None shows it in a notebook only."""
         self._console, self._total, self._finished = console(stderr=True), total, 0
-        self._enabled = enabled
+        self._enabled = enabled = self._console.is_jupyter if enabled is None else enabled
         self._logs = enabled and not (self._console.is_interactive or self._console.is_jupyter)
         self._last_line = -math.inf
         self._bar = Progress(

@@ -72,6 +72,7 @@ def findings(summary: Row) -> list[str]:
     return [
         *_top(summary, top),
         *_verdict(summary),
+        *_tuning(summary),
         *_warnings(runs),
         *_divergence(runs),
         *(f"Violated at the last iterate. {name}." for name in top.get("violated", [])),
@@ -92,12 +93,17 @@ def _top(summary: Row, top: Row) -> list[str]:
     ]
     if top.get("chatter") is not None:
         lines.append(f"Chatter: an action moves by {top['chatter']:.3g} in a mean step.")
+    if top.get("baseline_return") is not None:
+        lines.append(
+            f"The baseline returns {number(top['baseline_return'])} on the same episodes, "
+            f"with a chatter of {number(top['baseline_chatter'])}."
+        )
     return lines
 
 
 def _verdict(summary: Row) -> list[str]:
     ranking, winner = summary["overall"] or summary["ranking"], summary["winner"]
-    if winner is None:
+    if winner is None or "tuning" in summary:
         return []
     tied = sum(row["tied"] for row in ranking)
     if ranking[0]["low"] is None:
@@ -114,6 +120,20 @@ def _verdict(summary: Row) -> list[str]:
             f"({interval(fresh)}), and {fresh['divergence_rate']:.0%} diverged."
         )
     return lines
+
+
+def _tuning(summary: Row) -> list[str]:
+    if (tuning := summary.get("tuning")) is None:
+        return []
+    unit = " s" if tuning["goal"] == "time" else ""
+    shares = [f"{key} {share:.0%}" for key, share in list(tuning["importance"].items())[:5]]
+    return [
+        f"{tuning['trials']:,} trials, of which {tuning['stopped_early']:,} were stopped early. The winner "
+        f"scored {number(tuning['best'])}{unit}, and the first settings {number(tuning['first'])}{unit}.",
+        f"Winner, in winner.yaml: {label(summary['winner']['params']) or 'the first settings'}.",
+        f"The {len(summary['runs'])} runs above are its own, on fresh seeds and episodes.",
+        *([f"What mattered: {', '.join(shares)}."] if shares else []),
+    ]
 
 
 def _warnings(runs: list[Row]) -> list[str]:

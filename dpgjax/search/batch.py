@@ -2,20 +2,20 @@
 
 import time
 from collections import defaultdict
-from collections.abc import Callable, Iterable
-from typing import Protocol
+from collections.abc import Callable, Iterable, Sequence
+from typing import Any, Protocol
 
 import numpy as np
 
 from dpgjax.config.build import Schedule
 from dpgjax.core.transitions import BLOCK
-from dpgjax.core.trees import Tree
+from dpgjax.core.trees import Tree, replace
 from dpgjax.envs.rollouts import Episodes
 from dpgjax.errors import EnvError, Interrupted
 from dpgjax.search.hosts import highest
 from dpgjax.search.supervisor import Supervisor
 from dpgjax.store.names import Snapshot, from_snapshot, to_snapshot
-from dpgjax.training.loop import Run, train
+from dpgjax.training.loop import Job, Run, train
 
 # Between calls the host can show progress, see a signal and write a checkpoint.
 CALL_SECONDS = 0.5
@@ -41,6 +41,33 @@ class Engine(Protocol):
 
     def gather(self, tree: Tree) -> Tree: ...
 
+    def scatter(self, tree: Tree) -> Tree: ...
+
+
+Callback = Callable[[dict[str, Any]], object]
+
+
+def notify(
+    callbacks: Sequence[Callback],
+    about: list[dict[str, Any]],
+    jobs: list[Job],
+    iteration: int,
+    metrics: dict[str, np.ndarray],
+    ended: np.ndarray,
+) -> np.ndarray:
+    """Shows each callback each run's row. A run stops if any returns True."""
+    rows = [
+        known
+        | {"iteration": iteration, "env_steps": job.trainer.env_steps(iteration)}
+        | {name: float(values[index]) for name, values in metrics.items()}
+        for index, (known, job) in enumerate(zip(about, jobs, strict=True))
+    ]
+    answers = [
+        [] if done else [callback(dict(row)) for callback in callbacks]
+        for row, done in zip(rows, ended, strict=True)
+    ]
+    return np.array([any(x is True or x is np.True_ for x in own) for own in answers])
+
 
 class Watcher:
     """Is told what happens to a batch. This one does nothing."""
@@ -48,8 +75,10 @@ class Watcher:
     def progress(self, share: float, score: float) -> None:
         pass
 
-    def validated(self, iteration: int, metrics: dict[str, np.ndarray]) -> bool:
-        """Whether to stop here."""
+    def validated(
+        self, iteration: int, metrics: dict[str, np.ndarray], ended: np.ndarray
+    ) -> bool | np.ndarray:
+        """Which runs to stop here. Those that had `ended` before this validation are marked."""
         return False
 
     def checkpoint(self, snapshot: Callable[[], Snapshot]) -> None:
@@ -64,15 +93,21 @@ def is_finished(snapshot: Snapshot | None, schedule: Schedule, same_goal: bool) 
     )
 
 
-def _group_means(returns: np.ndarray) -> np.ndarray:
+def group_means(returns: np.ndarray) -> np.ndarray:
     parts = np.array_split(returns, min(EPISODE_GROUPS, returns.shape[1]), axis=1)
     return np.stack([part.mean(axis=1, dtype=float) for part in parts], axis=1)
 
 
 class Batch:
     def __init__(
-        self, engine: Engine, schedule: Schedule, supervisor: Supervisor, watcher: Watcher
+        self,
+        engine: Engine,
+        schedule: Schedule,
+        supervisor: Supervisor,
+        watcher: Watcher,
+        scores_untrained: bool = True,
     ) -> None:
+        self._scores_untrained = scores_untrained
         self.engine, self.schedule, self.supervisor, self.watcher = (
             engine,
             schedule,
@@ -83,7 +118,7 @@ class Batch:
         self.validated: list[int] = []
         self.history: dict[str, list[np.ndarray]] = defaultdict(list)
         self.extras: Snapshot = {}
-        self.is_done = False
+        self.is_done, self.ended = False, np.zeros(engine.runs, bool)
 
     def train(self, saved: Snapshot | None = None, same_goal: bool = True) -> Snapshot:
         """The final snapshot. Runs that had stopped go on if the goal is no longer the same."""
@@ -103,9 +138,11 @@ class Batch:
     def _start(self) -> Run:
         with self.supervisor.timing("train_s"):
             run = self.engine.initialise()
+        if not self._scores_untrained:
+            return run
         with self.supervisor.timing("eval_s"), np.errstate(invalid="ignore", over="ignore"):
             run, episodes = self.engine.test(run, best=False)
-            self.extras["untrained"] = _group_means(np.asarray(episodes.returns))
+            self.extras["untrained"] = group_means(np.asarray(episodes.returns))
         return run
 
     def _resume(self, saved: Snapshot, same_goal: bool) -> Run:
@@ -163,7 +200,15 @@ class Batch:
         finite = metrics["return"][np.isfinite(metrics["return"])]
         self.median = float(np.median(finite.astype(float))) if len(finite) else np.nan
         self._show()
-        self.is_done |= self.watcher.validated(self.iteration, metrics) or bool(frozen.all())
+        stops = self.watcher.validated(self.iteration, metrics, self.ended) & ~frozen
+        self.ended = frozen | stops
+        if stops.any():
+            state = self.run.state
+            stopped = self.engine.scatter(self.engine.gather(state.health.stopped) | stops)
+            self.run = self.run._replace(
+                state=replace(state, health=state.health._replace(stopped=stopped))
+            )
+        self.is_done |= bool(self.ended.all())
         return self.run, None
 
     def test(self, run: Run) -> tuple[Run, Snapshot]:
@@ -179,7 +224,7 @@ class Batch:
             return self.run, {
                 "test": np.stack(means, axis=1),
                 "test_groups": np.stack(
-                    [_group_means(np.asarray(one.returns)) for one in (best, last)], axis=1
+                    [group_means(np.asarray(one.returns)) for one in (best, last)], axis=1
                 ),
                 "test_chatter": np.asarray(best.chatter).mean(axis=1, dtype=float),
             }

@@ -18,6 +18,7 @@ from dpgjax.core.trees import Tree, replace, take
 from dpgjax.envs.host.env import HostEnv
 from dpgjax.envs.host.lanes import HostLanes
 from dpgjax.envs.host.workers import Workers
+from dpgjax.envs.remembering import Remembering, RememberingLanes
 from dpgjax.envs.rollouts import Episodes
 from dpgjax.errors import EnvError
 from dpgjax.machine import compiler_options, cores
@@ -71,8 +72,10 @@ def _judge(job: Job, run: Run, mean: jax.Array) -> Tree:
     return state.health, best, job.metrics(state, mean)
 
 
-def _lanes(env: HostEnv, training: bool) -> HostLanes:
-    return env.open()
+def _lanes(env: HostEnv, seen: Tree, training: bool) -> HostLanes:
+    if not isinstance(seen, Remembering):
+        return env.open()
+    return RememberingLanes(env.open(), seen if training else replace(seen, change_penalty=None))
 
 
 def _vector(policy: Policy) -> np.ndarray:
@@ -146,12 +149,15 @@ class HostEngine:
         self._replay, self._test_seed = _replay(job), first_test_seed(int(job.test_seed) ^ salt)
         self._job = jax.device_put(jax.tree.map(as_array, job))
         exploration = (
-            self._replay.collector.exploration if self._replay else Exploration(0, 1, 0, 1, 1)
+            self._replay.collector.exploration if self._replay else Exploration(0, 1, 0, 1)
         )
         self._actor = Actor(self.shapes.state.policy, exploration, job.trainer.action_bounds())
         self._block, self._initialise, self._judge = programs.compiled
-        workers.introduce(functools.partial(_lanes, job.env), self._actor, job.env.horizon)
-        self._is_asked, self._ready, self._rows = False, None, None
+        seen = jax.device_get(job.trainer.source.spaces) if self._replay else None
+        workers.introduce(functools.partial(_lanes, job.env, seen), self._actor, job.env.horizon)
+        self._is_asked = False
+        self._ready: Tree = None  # the rows for the next block
+        self._rows: Tree = None  # and those of this one
 
     def _shares(self, count: int) -> list[slice]:
         parts = len(self._workers)
@@ -183,6 +189,9 @@ class HostEngine:
     def gather(self, tree: Tree) -> Tree:
         return jax.tree.map(lambda leaf: np.array(leaf)[None], tree)
 
+    def scatter(self, tree: Tree) -> Tree:
+        return jax.tree.map(jax.numpy.array, take(tree, 0))
+
     def initialise(self) -> Run:
         if self._replay is not None:
             self._start_lanes(0)
@@ -191,7 +200,7 @@ class HostEngine:
         return run
 
     def restore(self, run: Run) -> Run:
-        run = jax.tree.map(jax.numpy.array, take(run, 0))
+        run = self.scatter(run)
         if self._replay is None:
             return run
         self._start_lanes(int(run.state.iteration))

@@ -18,6 +18,7 @@ from dpgjax.envs.interface import Env
 from dpgjax.envs.registry import BUILT_IN, find_env
 from dpgjax.errors import InputError
 from dpgjax.machine import memory_bytes
+from dpgjax.models.policies import Policy
 from dpgjax.sources.dataset import Transitions
 from dpgjax.store.logs import load_transitions
 from dpgjax.store.policies import start_policy
@@ -49,43 +50,46 @@ class Group:
 class Loader:
     """Finds what a config names. Each thing is made once, so that jobs share it."""
 
-    def __init__(self) -> None:
-        self._find = functools.cache(find_env)
+    def __init__(self, data: Transitions | None = None, start: Policy | None = None) -> None:
+        """What is given here stands in for what the settings name."""
+        self._given_data, self._given_start = data, start
+        self._found: dict[object, Tree] = {}
         self._start = functools.cache(start_policy)
         self._data: dict[str, Transitions] = {}
-        self._envs: dict[str, Env | HostEnv] = {}
+        self._envs: dict[object, Env | HostEnv] = {}
 
     def env(self, config: Config) -> Tree:
         if config.env.name is None:
             return None
-        if (key := repr(config.env)) not in self._envs:
-            env = self._find(config.env.name)(config.env.params)
+        name = config.env.name
+        if (
+            key := (name if isinstance(name, str) else id(name), repr(config.env.params))
+        ) not in self._envs:
+            if key[0] not in self._found:
+                self._found[key[0]] = find_env(name)
+            env = self._found[key[0]](config.env.params)
             self._envs[key] = (
                 replace(env, timeout=config.env.timeout_s) if isinstance(env, HostEnv) else env
             )
         return self._envs[key]
 
     def data(self, settings: Settings) -> Transitions | None:
-        if settings.data.path is None:
-            return None
+        if self._given_data is not None or settings.data.path is None:
+            return self._given_data
         if (key := repr(settings.data)) not in self._data:
-            self._data[key] = load_transitions(settings.data.path)
+            self._data[key] = load_transitions(settings.data.path, settings.data)
         return self._data[key]
 
-    def job(
-        self,
-        settings: Settings,
-        env: Env | None,
-        data: Transitions | None = None,
-        start: Tree = None,
-    ) -> Job:
+    def job(self, settings: Settings, env: Tree) -> Job:
+        start = self._given_start
         if start is None and settings.start.path is not None:
             start = self._start(settings.start, settings.structure)
-        return build_job(settings, env, data or self.data(settings), start)
+        return build_job(settings, env, self.data(settings), start)
 
 
 def is_users(config: Config) -> bool:
-    return config.env.name is not None and ":" in config.env.name
+    name = config.env.name
+    return name is not None and (not isinstance(name, str) or ":" in name)
 
 
 def group_configurations(configs: list[Config], loader: Loader) -> list[Group]:
@@ -100,7 +104,7 @@ def group_configurations(configs: list[Config], loader: Loader) -> list[Group]:
     for jobs in grouped.values():
         config, env = configs[min(jobs)], jobs[min(jobs)].env
         groups.append(measured(config, jobs, loader.data(config)))
-        is_altered = config.env.params and config.env.name not in BUILT_IN
+        is_altered = config.env.params and (is_users(config) or config.env.name not in BUILT_IN)
         if isinstance(env, Env) and (is_users(config) or is_altered):
             check_values(env)
     return groups

@@ -113,8 +113,11 @@ class DeviceEngine:
     def initialise(self) -> Run:
         return self._call(self._programs.initialise, None)[0]
 
+    def scatter(self, tree: Tree) -> Tree:
+        return self._programs.placement.scatter(tree)
+
     def restore(self, run: Run) -> Run:
-        return self._programs.placement.scatter(run)
+        return self.scatter(run)
 
     def advance(self, run: Run, start: int, stop: int) -> Run:
         return self._call(self._programs.advance, run, np.int32(start), np.int32(stop))[0]

@@ -6,7 +6,7 @@ import functools
 import importlib
 import json
 import threading
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import jax
@@ -16,10 +16,10 @@ from dpgjax.config.experiment import Config
 from dpgjax.config.grid import run_seeds
 from dpgjax.config.yaml_text import dump_yaml
 from dpgjax.core.transitions import BLOCK
-from dpgjax.errors import EnvError, Interrupted, import_extra
+from dpgjax.errors import EnvError, InputError, Interrupted, import_extra
 from dpgjax.report.terminal import ProgressBar
 from dpgjax.search import continuity, ranking
-from dpgjax.search.batch import Batch, Watcher, is_finished
+from dpgjax.search.batch import Batch, Callback, Watcher, is_finished, notify
 from dpgjax.search.host_engine import HostPrograms
 from dpgjax.search.hosts import is_leader, on_leader
 from dpgjax.search.placement import batch_size
@@ -27,6 +27,7 @@ from dpgjax.search.plan import Group, Loader, group_configurations, seed_keys
 from dpgjax.search.programs import Programs, compile_group
 from dpgjax.search.ranking import Row
 from dpgjax.search.results import Outcome, strict, write_metrics
+from dpgjax.search.scoring import baseline_episodes
 from dpgjax.search.supervisor import Supervisor
 from dpgjax.store import checkpoints
 from dpgjax.store.folder import FORMAT, Folder, Manifest, batch_name
@@ -46,19 +47,29 @@ class Sweep:
         configs: list[Config],
         folder: Folder,
         saved: Manifest | None,
+        loader: Loader | None = None,
+        callbacks: Sequence[Callback] = (),
     ) -> None:
+        self.callbacks = callbacks
+        self.trained: Snapshot | None = (
+            None  # a run that `fit` has finished, and that only needs saving
+        )
+        self.is_tuned = False  # if so, the folder is the search's own
+        self.amend: Callable[[Row], Row] = lambda summary: summary
         self.config, self.configs, self.folder, self.saved = config, configs, folder, saved
         self.supervisor = Supervisor(config.checkpoint.every_s)
         if config.tensorboard:
             import_extra("tensorboardX", "tensorboard")
         with self.supervisor.timing("compile_s"):
-            self.groups = group_configurations(configs, Loader())
+            self.groups = group_configurations(configs, loader or Loader())
             facts = continuity.facts(self.groups, configs, folder)
         if jax.process_count() > 1 and any(group.is_hosted for group in self.groups):
             raise InputError("distributed: host envs train on one machine. Give each its own sweep")
         self.group_of = {index: group for group in self.groups for index in group.jobs}
         if saved is not None:
             continuity.check_facts(saved, facts)
+        with self.supervisor.timing("eval_s"):
+            self._baselines = self._score_baselines()
         self.manifest = (saved or self._plan(points, facts))._replace(
             config=config.as_plain(), **facts
         )
@@ -71,6 +82,24 @@ class Sweep:
         self._compiled: dict[tuple[int, bool], Programs | HostPrograms] = {}
         self._imports = threading.Thread(target=_import_what_comes_last)
 
+    def _score_baselines(self) -> dict[int, Row]:
+        """By configuration. It comes first, so that a faulty controller costs no training."""
+        found: dict[object, Row] = {}
+        baselines = {}
+        for index, config in enumerate(self.configs):
+            job, baseline = self.group_of[index].jobs[index], config.eval.baseline
+            if baseline is not None and job.env is None:
+                raise InputError("eval.baseline: there is no env.name to score it in")
+            key = id(job.env), repr(baseline), config.eval.seed, job.test_episodes
+            if baseline is not None and key not in found:
+                played = baseline_episodes(job.env, baseline, *key[2:])
+                found[key] = {
+                    "baseline_return": float(played.returns.mean()),
+                    "baseline_chatter": float(played.chatter.mean()),
+                }
+            baselines[index] = found.get(key, {})
+        return baselines
+
     def _plan(self, points: list[Row], facts: dict[str, Any]) -> Manifest:
         count, batches, layouts = self.config.seeds, [], []
         for group in self.groups:
@@ -82,13 +111,13 @@ class Sweep:
         seeds = [seed for config in self.configs for seed in derive(config.seed, count)]
         return Manifest({}, points, seeds, batches, layouts, **facts)
 
-    def run(self, progress: bool) -> Row:
+    def run(self, progress: bool | None) -> Row:
         manifest = self.manifest
         with contextlib.ExitStack() as stack:
             on_leader(lambda: self._claim(stack))
             stack.enter_context(self.supervisor.catching_signals())
             self.bar = stack.enter_context(
-                ProgressBar(len(manifest.seeds), progress and is_leader())
+                ProgressBar(len(manifest.seeds), progress if is_leader() else False)
             )
             if "algorithm" not in self.config.given() and "algorithm" not in self.config.sweep:
                 self.bar.say(f"algorithm is unset, so it is {self.config.algorithm}.")
@@ -100,7 +129,7 @@ class Sweep:
                     self.outcomes.append(
                         self._train(batch_name(index), runs, configurations, seeds)
                     )
-                summary = self._summarise()
+                summary = self.amend(self._summarise())
             except (Interrupted, EnvError) as error:
                 resume = f"python -m dpgjax.train --resume --out {self.folder.quoted}"
                 raise type(error)(
@@ -111,9 +140,9 @@ class Sweep:
 
     def _claim(self, stack: contextlib.ExitStack) -> None:
         stack.enter_context(self.folder.locked())
-        if self.saved is None:
+        if self.saved is None and not self.is_tuned:
             self.folder.check_unused()
-        elif continuity.goal(self.saved.load_config()) != self.goal:
+        elif self.saved is not None and continuity.goal(self.saved.load_config()) != self.goal:
             for index, runs in enumerate(self.manifest.batches):
                 group = self.group_of[self.manifest.configuration_of(runs[0])]
                 continuity.check_length(self._load(batch_name(index)), group.schedule)
@@ -149,13 +178,15 @@ class Sweep:
             self, name, Outcome(runs, {}, jobs, list(group.data.notes if group.data else ()))
         )
         snapshot = None if self.saved is None else self._load(name)
+        if self.trained is not None:
+            snapshot = recorder.save(self.trained)
         same_goal = snapshot is not None and self.goal in snapshot.get("goal", ())
         if snapshot is None or not is_finished(snapshot, group.schedule, same_goal):
             programs = self._programs(group, 0 if snapshot is None else int(snapshot["reached"][0]))
             self._imports.join()
             with contextlib.ExitStack() as stack:
                 with self.supervisor.timing("compile_s"):
-                    engine = stack.enter_context(programs.engine(jobs, seed_keys(seeds), salt))
+                    engine: Any = stack.enter_context(programs.engine(jobs, seed_keys(seeds), salt))
                 batch = Batch(engine, group.schedule, self.supervisor, recorder)
                 snapshot = batch.train(snapshot, same_goal)
             recorder.save(snapshot)
@@ -186,6 +217,7 @@ class Sweep:
                 "seed": seed,
                 "params": manifest.configurations[run // count],
                 **records[run],
+                **self._baselines[run // count],
             }
             for run, seed in enumerate(manifest.seeds)
         ]
@@ -255,7 +287,7 @@ class Sweep:
         for name, arrays in (self._held or {}).items():
             save_policies(self.folder, name, arrays)
         write_metrics(self.folder, self.outcomes)
-        if summary["winner"] is not None:
+        if summary["winner"] is not None and "tuning" not in summary:
             tasks = ranking.split_params(self.config.sweep)[0] if summary["overall"] else {}
             params = (
                 summary["winner"]["params"]
@@ -284,7 +316,24 @@ class _Recorder(Watcher):
         self.sweep.keep_policies(self.name, arrays)
         self.sweep.keep_metrics(self.outcome._replace(arrays=arrays))
 
-    def save(self, snapshot: Snapshot) -> None:
+    def validated(
+        self, iteration: int, metrics: dict[str, np.ndarray], ended: np.ndarray
+    ) -> bool | np.ndarray:
+        runs, jobs = self.outcome.runs, self.outcome.jobs
+        if not self.sweep.callbacks or self.name.startswith("confirm"):
+            return False
+        manifest = self.sweep.manifest
+        about = [
+            {
+                "run": run,
+                "seed": manifest.seeds[run],
+                **manifest.configurations[manifest.configuration_of(run)],
+            }
+            for run in runs
+        ]
+        return notify(self.sweep.callbacks, about, jobs, iteration, metrics, ended)
+
+    def save(self, snapshot: Snapshot) -> Snapshot:
         sweep = self.sweep
         arrays, path = (
             snapshot | {"goal": np.array([sweep.goal], np.uint32)},
@@ -292,6 +341,7 @@ class _Recorder(Watcher):
         )
         with sweep.supervisor.timing("checkpoint_s"):
             on_leader(lambda: checkpoints.save(path / self.name, arrays))
+        return arrays
 
 
 def _records(outcome: Outcome) -> list[Row]:

@@ -73,8 +73,8 @@ class Actor:
     def _policy(self, vector: Array) -> Policy:
         leaves, structure = jax.tree.flatten(self._like)
         parts = jnp.split(vector, list(itertools.accumulate(leaf.size for leaf in leaves))[:-1])
-        return structure.unflatten(
-            part.reshape(leaf.shape) for part, leaf in zip(parts, leaves, strict=True)
+        return jax.tree.unflatten(
+            structure, [part.reshape(leaf.shape) for part, leaf in zip(parts, leaves, strict=True)]
         )
 
     def _noisy(self, policy: Policy | Box, obs: Array, previous: Array, normal: Array) -> Array:

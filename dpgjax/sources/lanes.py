@@ -14,6 +14,8 @@ from dpgjax.envs.rollouts import correlated
 from dpgjax.models.policies import Policy
 from dpgjax.sources.starts import Lanes, Starts, fresh_lanes
 
+SCOUT_CORRELATION, SCOUT_NOISE = 0.95, 1.5
+
 
 @pytree
 class Exploration:
@@ -22,13 +24,18 @@ class Exploration:
     largest: Number
     ratio: Number
     correlation: Number
-    correlated_every: int = static()  # one lane in this many has noise that persists
     lanes: int = static()
+    scouts: int = static(default=0)  # the first lanes push hard and long, to find sparse rewards
+
+    def is_scout(self, lane: Int[Array, "..."]) -> Bool[Array, "..."]:
+        return lane < self.scouts
 
     def noise(self, previous: Float[Array, "N m"], normal: Float[Array, "N m"]) -> Array:
         """The next noise, of unit variance."""
-        persists = jnp.arange(self.lanes) % self.correlated_every == 0
-        return correlated(previous, normal, self.correlation * persists[:, None])
+        scouting = self.is_scout(jnp.arange(self.lanes))[:, None]
+        return correlated(
+            previous, normal, jnp.where(scouting, SCOUT_CORRELATION, self.correlation)
+        )
 
     def act(
         self, policy: Policy | Box, obs: Float[Array, "N n"], noise: Float[Array, "N m"]
@@ -37,6 +44,7 @@ class Exploration:
         if isinstance(policy, Box):
             return policy.from_unit(jax.lax.erf(noise / 2**0.5))
         sizes = self.largest * self.ratio ** -jnp.linspace(0, 1, self.lanes)
+        sizes = jnp.where(self.is_scout(jnp.arange(self.lanes)), SCOUT_NOISE * self.largest, sizes)
         return policy.bounds.from_unit(policy.actions(obs) + sizes[:, None] * noise)
 
 

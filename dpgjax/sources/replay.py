@@ -9,7 +9,7 @@ from jaxtyping import Array, Bool, Int, UInt32
 from dpgjax.core.discount import Discount
 from dpgjax.core.spaces import Box
 from dpgjax.core.transitions import BLOCK, Batch, Transition, n_step
-from dpgjax.core.trees import Key, Tree, merge_axes, pytree, static, take
+from dpgjax.core.trees import Key, Number, Tree, merge_axes, pytree, static, take
 from dpgjax.envs.interface import Spaces
 from dpgjax.models.policies import Explorer
 from dpgjax.sources.lanes import Collector
@@ -26,6 +26,7 @@ class Buffer(NamedTuple):
 class Replay(Source):
     collector: Collector
     discount: Discount
+    recency: Number  # a uniform draw to this power is a row's age, as a share of the oldest
     size: int = static()  # of a batch
     length: int = static()  # steps kept of each lane
     steps: int = static()  # of each lane in each block
@@ -72,15 +73,16 @@ class Replay(Source):
     ) -> tuple[Buffer, Batch]:
         rows, lanes = state.rows, self.collector.exploration.lanes
         choices = jnp.minimum(state.written, self.length) - self.return_steps + 1
-        age, lane = jnp.divmod((draws >> 1).astype(jnp.int32) % (choices * lanes), lanes)
+        lane, share = (draws % lanes).astype(jnp.int32), draws.astype(float) / 2.0**32
+        age = jnp.minimum((share**self.recency * choices).astype(jnp.int32), choices - 1)
         first = state.written - self.return_steps - age
         times = (first[:, None] + jnp.arange(self.return_steps)) % self.length
         reward, terminated, truncated = take(
             (rows.reward, rows.terminated, rows.truncated), (times, lane[:, None])
         )
-        reward, discount, last = n_step(
-            reward, terminated, terminated | truncated, self.discount(iteration)
-        )
+        # A scout's next actions are far from the policy's, so its targets look one step ahead only.
+        ended = terminated | truncated | self.collector.exploration.is_scout(lane)[:, None]
+        reward, discount, last = n_step(reward, terminated, ended, self.discount(iteration))
         obs, action = take((rows.obs, rows.action), (times[:, 0], lane))
         next_obs = rows.next_obs[(first + last) % self.length, lane]
         return state, Batch(obs, explorer.policy.bounds.to_unit(action), reward, discount, next_obs)

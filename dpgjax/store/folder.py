@@ -16,10 +16,10 @@ from dpgjax.errors import InputError, RunError
 from dpgjax.store import migrations
 
 FORMAT = 2
-MANIFEST = "run.json"
+MANIFEST, TUNING = "run.json", "tuning.json"
 OWNED = (
     MANIFEST, "config.yaml", "summary.json", "metrics.csv", "learning_curve.png", "report.html",
-    "winner.yaml", "checkpoints", "policies", "tensorboard",
+    "winner.yaml", "checkpoints", "policies", "tensorboard", TUNING,
 )  # fmt: skip
 
 

@@ -15,6 +15,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
+from dpgjax.config.sections import Data
 from dpgjax.core.spaces import Layout
 from dpgjax.core.trees import named_leaves
 from dpgjax.errors import import_extra
@@ -40,9 +41,20 @@ Shapes = Mapping[str, tuple[int, ...]]
 logger = logging.getLogger(__name__)
 
 
-def load_transitions(source: str | os.PathLike[str] | Mapping[str, Any]) -> Transitions:
-    """From an .npz or HDF5 file, a Minari dataset's folder or id, or a dict of arrays."""
-    data = _from_arrays(_flat(source)) if isinstance(source, Mapping) else _from_path(Path(source))
+def load_transitions(
+    source: str | os.PathLike[str] | Mapping[str, Any],
+    columns: Data | Mapping[str, Any] | None = None,
+) -> Transitions:
+    """From a file, a Minari dataset's folder or id, or a dict of arrays.
+
+    For a CSV or Parquet file, `columns` holds the keys of the config's `data` section.
+    """
+    if isinstance(source, Mapping):
+        data = _from_arrays(_flat(source))
+    else:
+        data = _from_path(
+            Path(source), columns if isinstance(columns, Data) else Data.parse(columns or {})
+        )
     for note in data.notes:
         logger.warning("%s", note)
     return data
@@ -73,7 +85,7 @@ def _flat(group: Mapping[str, Any]) -> dict[str, Any]:
     return flat
 
 
-def _from_path(path: Path) -> Transitions:
+def _from_path(path: Path, spec: Data) -> Transitions:
     path = path.expanduser()
     if not path.exists():
         home = Path(os.environ.get("MINARI_DATASETS_PATH", "~/.minari/datasets")).expanduser()
@@ -83,11 +95,17 @@ def _from_path(path: Path) -> Transitions:
     with blamed_on(f"data.path: {path}"):
         if path.is_dir():
             return _read_minari(path)
+        if path.suffix.lower() in (".csv", ".tsv", ".txt", ".parquet"):
+            from dpgjax.store.tables import read_table  # pandas is slow to import
+
+            return read_table(path, spec)
         if path.suffix.lower() in (".hdf5", ".h5"):
             with import_extra("h5py", "minari").File(path) as file:
                 return _from_arrays(_flat(file))
         if not zipfile.is_zipfile(path):
-            refuse(f"{path} is not a whole .npz file, an .hdf5 file or a Minari folder")
+            refuse(
+                f"{path} is not a whole .npz file, an .hdf5, .csv or .parquet file, or a Minari folder"
+            )
         with np.load(path, allow_pickle=False) as file:
             return _from_arrays(file, {name: _npy_shape(file.zip, name) for name in file})
 
@@ -116,7 +134,7 @@ def _read_minari(path: Path) -> Transitions:
         obs = np.hstack([leaves[name].reshape(len(episode) + 1, -1) for name, _ in layout.obs])
         episodes.append((obs[:-1], episode.actions, episode.rewards, obs[1:], episode.terminations))
     arrays = zip(SPELLINGS, map(np.concatenate, zip(*episodes, strict=True)), strict=False)
-    columns = {name: _column(name, name, array) for name, array in arrays}
+    columns = {name: checked_column(name, name, array) for name, array in arrays}
     return as_transitions(columns, columns.pop("next_observations"), layout, [])
 
 
@@ -184,10 +202,10 @@ def _read(arrays: Mapping[str, Any], name: str, role: str) -> np.ndarray:
     except ValueError as error:
         objects = "it is an object array from row 0, and no pickle is loaded"
         refuse(f"{name}: {objects if 'pickle' in str(error) else error}")
-    return _column(name, role, array)
+    return checked_column(name, role, array)
 
 
-def _column(name: str, role: str, array: np.ndarray) -> np.ndarray:
+def checked_column(name: str, role: str, array: np.ndarray) -> np.ndarray:
     if array.dtype.kind not in "biuf":
         refuse(f"{name}: it holds {array.dtype} from row 0, not numbers")
     if array.ndim == 0 or array.size == 0 or len(array) > MAX_ROWS:

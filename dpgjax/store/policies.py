@@ -10,7 +10,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from dpgjax.config.experiment import Config
-from dpgjax.config.parts import critic_maker, policy_maker
+from dpgjax.config.parts import build_memory, critic_maker, policy_maker
 from dpgjax.config.sections import Start
 from dpgjax.core.spaces import Box, Layout
 from dpgjax.core.trees import Tree, replace
@@ -59,7 +59,7 @@ def load_policy(
 def load_value(run_dir: str | os.PathLike[str], run: int | None = None) -> Callable | None:
     """The last critic's V of a batch of flat observations, in the env's units, if it has a V."""
     config = Folder(run_dir).run_config(run)
-    if config.replays or config.baseline == "none":
+    if config.replays or config.remembers or config.baseline == "none":
         return None
     agent = _load(Folder(run_dir), run, config, with_critic=True)[0]["agent"]
     critic = agent["critic"]
@@ -83,8 +83,10 @@ def _load(folder: Folder, run: int | None, config: Config, with_critic: bool) ->
         raise InputError(f"{path} is missing or damaged ({error}). --resume writes it") from None
 
     def untrained() -> Tree:
-        key, scales = jax.random.key(0), Scales.plain(layout.obs_size, layout.action_size)
-        policy = policy_maker(config)(key, layout, Box.of(-1, 1, layout.action), scales)
+        key, bounds = jax.random.key(0), Box.of(-1, 1, layout.action)
+        memory = build_memory(config, layout, bounds)
+        scales = Scales.plain(memory.input_size if memory else layout.obs_size, layout.action_size)
+        policy = policy_maker(config, memory)(key, layout, bounds, scales)
         agent: Tree = {"policy": policy}
         if with_critic:
             critic, w = critic_maker(config)(key, policy, scales)

@@ -9,6 +9,7 @@ from jaxtyping import Array, Float, Int
 
 from dpgjax.core.trees import Key, Number, Tree, pytree, replace, select, static
 from dpgjax.core.updates import Params
+from dpgjax.envs.remembering import Remembering
 from dpgjax.envs.rollouts import Episodes, play
 from dpgjax.models.policies import Policy
 from dpgjax.models.scaling import Scaler
@@ -120,7 +121,7 @@ def score(env: Tree, policy: Policy, keys: Key) -> Episodes:
     if env is None:
         return Episodes(*jnp.full((2, len(keys)), jnp.nan))
     env, policy = jax.lax.stop_gradient((env, policy))
-    return play(env, policy.act, keys)
+    return play(env if policy.memory is None else Remembering(env, policy.memory), policy.act, keys)
 
 
 class Stages(Protocol):

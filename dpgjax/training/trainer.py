@@ -80,12 +80,14 @@ class Trainer:
         scales = Scales.plain(spaces.layout.obs_size, spaces.layout.action_size)
         if sample is not None:
             scales = self.measure(sample, spaces.obs_bounds())
+        memory = self.make_policy.memory
+        layout = (memory or spaces).layout
         if start is None:
-            policy = self.make_policy(keys[1], spaces.layout, bounds, scales)
-        elif start.layout.fits(spaces.layout):
-            policy = replace(start, layout=spaces.layout, bounds=bounds, limits=None)
+            policy = self.make_policy(keys[1], layout, bounds, scales)
+        elif start.layout.fits(layout) and len(start.scaler.shift) == spaces.layout.obs_size:
+            policy = replace(start, layout=layout, bounds=bounds, memory=memory, limits=None)
         else:
-            raise InputError(f"start.path: the policy is for {start.layout}, not {spaces.layout}")
+            raise InputError(f"start.path: the policy is for {start.layout}, not {layout}")
         agent, zero = self.agent.init(keys[3], policy, scales), jnp.int32(0)
         health = Health(
             zero, zero, jnp.full((), jnp.nan, float), scales.units.value_scale, jnp.array(False)

@@ -14,10 +14,12 @@ from dpgjax.core.spaces import Box, Layout
 from dpgjax.core.trees import named_leaves
 from dpgjax.envs.host import lanes
 from dpgjax.envs.identity import source
+from dpgjax.envs.randomized import find_ranges
 from dpgjax.errors import InputError, did_you_mean, import_extra
 from dpgjax.plugins import blamed_on
 
 HORIZON = "max_steps_in_episode"
+NAME_LISTS = ("observation_names", "obs_names", "action_names")
 AUTORESET = {"NextStep": lanes.NextStep, "SameStep": lanes.SameStep, "Disabled": lanes.NoAutoreset}
 
 
@@ -35,6 +37,8 @@ class HostEnv:
     make_rendered: Callable[[], Any] | None = dataclasses.field(repr=False)
     action_limits: tuple[np.ndarray, np.ndarray] = dataclasses.field(repr=False)
     source: str = dataclasses.field(repr=False)
+    names: dict[str, Any] = dataclasses.field(default_factory=dict, repr=False)  # of its signals
+    is_named: bool = False  # whether `make_env` finds it again by its name
     timeout: float = 60.0  # the seconds after which a step counts as hung
 
     def action_bounds(self) -> Box:
@@ -54,6 +58,10 @@ def registered_ids() -> list[str]:
 
 
 def _split(params: Mapping[str, Any]) -> tuple[dict[str, Any], int | None]:
+    if ranges := find_ranges(params):
+        raise InputError(
+            f"env.params.{next(iter(ranges))}: only a JAX env's params can be drawn. Draw it in the env's reset"
+        )
     arguments = dict(params)
     horizon = arguments.pop(HORIZON, None)
     if horizon is not None and (isinstance(horizon, bool | str) or not horizon >= 1 or horizon % 1):
@@ -198,6 +206,7 @@ def _described(
             make_rendered=None if is_vector else rendered,
             action_limits=limits,
             source=source(env),
+            names={key: getattr(getattr(env, "unwrapped", env), key, None) for key in NAME_LISTS},
         )
     finally:
         getattr(env, "close", int)()

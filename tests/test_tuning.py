@@ -1,0 +1,67 @@
+"""`tune`. Its clock is replaced by one that ticks at each look, so that no test depends on speed."""
+
+import itertools
+import json
+import math
+
+import pytest
+from helpers import SMALL
+
+import dpgjax
+from dpgjax.config.experiment import load_config
+from dpgjax.search.trials import held_from
+from dpgjax.search.tuner import Tuner
+
+POOR = SMALL | {
+    "iterations": 1000,
+    "critic.baseline_lr": 0.1,
+    "warmup.observations": "scale",
+    "actor.lr": 1e-4,
+}
+SEARCH = {"stop.seconds": 1000, "tune.space.actor.lr": {"log_uniform": [1e-4, 1]}, "gamma": 0.9}
+
+
+@pytest.fixture(autouse=True)
+def trials_take_20_seconds(monkeypatch):
+    monkeypatch.setattr(
+        Tuner,
+        "spent",
+        property(lambda self: 20 * sum(len(arm.trials) for arm in self.arms.values())),
+    )
+
+
+def test_it_beats_its_start_survives_a_kill_and_leaves_a_run_folder(tmp_path, monkeypatch):
+    rounds, real = itertools.count(), Tuner._round
+    with monkeypatch.context() as patch, pytest.raises(ZeroDivisionError):
+        patch.setattr(
+            Tuner, "_round", lambda self, arm: real(self, arm) if next(rounds) < 4 else 1 / 0
+        )
+        dpgjax.tune(POOR, SEARCH, out=tmp_path)
+    before = json.loads((tmp_path / "tuning.json").read_text())["arms"]["noidpg-td"]["trials"]
+    summary = dpgjax.tune(out=tmp_path, resume=True)
+    after = json.loads((tmp_path / "tuning.json").read_text())["arms"]["noidpg-td"]["trials"]
+    assert after[: len(before)] == before and len(after) > len(before) > 3
+
+    found, winner = summary["tuning"], load_config(tmp_path / "winner.yaml")
+    assert found["best"] > found["first"] + 3 and found["stopped_early"] > 0
+    assert winner.actor.lr == summary["winner"]["params"]["actor.lr"] and winner.gamma == 0.9
+    assert "actor.lr" in list(found["importance"])[:2]
+    assert all(
+        run["return"] > run["untrained_return"] + 3 and run["seed"] for run in summary["runs"]
+    )
+    assert load_config(tmp_path / "config.yaml").eval.seed != winner.eval.seed
+    assert summary.evaluate()["return"] == pytest.approx(
+        summary["runs"][summary["top_run"]]["return"], rel=1e-4
+    )
+
+
+def test_it_can_aim_at_the_least_time_to_a_return(tmp_path):
+    changes = SEARCH | {"tune.goal": "time", "stop.return": -16}
+    found = dpgjax.tune(POOR | {"actor.lr": 0.01}, changes, out=tmp_path)["tuning"]
+    assert found["best"] < (found["first"] or math.inf)
+
+
+def test_a_target_counts_only_from_when_it_is_held():
+    points = [0, 100, 120, 140, 200, 210]
+    assert held_from(points, [0, 9, 0, 9, 9, 9], 5) == 140
+    assert held_from(points, [0, 9, 9, 9, 0, 9], 5) == math.inf
