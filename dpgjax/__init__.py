@@ -27,6 +27,7 @@ if TYPE_CHECKING:
     from dpgjax.models.networks import MLP as MLP
     from dpgjax.models.networks import Network as Network
     from dpgjax.models.policies import Policy as Policy
+    from dpgjax.sources.protocol import Source as Source
     from dpgjax.store.logs import load_transitions as load_transitions
     from dpgjax.store.policies import load_policy as load_policy
 
@@ -35,6 +36,7 @@ _HOMES = {
     "Batch": "core.transitions",
     "MLP": "models.networks",
     "Policy": "models.policies",
+    "Source": "sources.protocol",
     "pytree": "core.trees",
     "static": "core.trees",
     "Algorithm": "config.build",

@@ -42,7 +42,8 @@ def resolve(reference: Any, key: str) -> Any:
         return reference
     if reference.startswith(LIVE):
         raise InputError(
-            f"{key}: the run was given a live {reference.removeprefix(LIVE)}, which its folder cannot "
+            f"{key}: the run was given a live {reference.removeprefix(LIVE)}, which its "
+            "folder cannot "
             f"hold. Give it again, or name it as {key}=module:attribute"
         )
     if os.getcwd() not in sys.path:

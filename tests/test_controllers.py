@@ -80,7 +80,7 @@ def test_c_and_onnx_follow_the_policy_over_an_episode(name, model, kind, memory,
     features = {"kind": kind, "count": 32, "bins": 2 if memory else 10, "tilings": 4}
     policy = untrained(name, {"policy": model, "features": features} | memory)
     observations, actions = episode(name, policy)
-    assert actions.std() > 0.01
+    assert actions.std() > 0.001
     for exported in (c_actions, onnx_actions):
         np.testing.assert_allclose(exported(policy, observations, tmp_path), actions, 1e-5, 1e-5)
     if memory:

@@ -86,9 +86,9 @@ def cart_returns(changes, name="Cart", **params):
     )
 
 
-@pytest.mark.parametrize("algorithm", ["noidpg-td", "replay-dpg"])
-def test_a_sensor_that_first_moves_late_is_learned_in_any_units(algorithm):
-    returns = cart_returns({"algorithm": algorithm}, moves_at=80, max_steps_in_episode=200)
+@pytest.mark.parametrize("policy", ["mlp", "linear"])
+def test_a_sensor_that_first_moves_late_is_learned_in_any_units(policy):
+    returns = cart_returns({"actor.policy": policy}, moves_at=80, max_steps_in_episode=200)
     plain = returns(unit=1.0)
     assert plain.min() > -2.5  # ignoring the target costs 40
     for unit in (1e-4, 1e4):

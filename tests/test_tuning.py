@@ -1,4 +1,4 @@
-"""`tune`. Its clock is replaced by one that ticks at each look, so that no test depends on speed."""
+"""`tune`. Its clock counts trials here, so that no test depends on speed."""
 
 import itertools
 import json

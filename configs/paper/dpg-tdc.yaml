@@ -1,4 +1,5 @@
-# Algorithm 2 to the letter, under a fixed Gaussian behaviour. The actor's batch is from ν_β.
+# Algorithm 2 as stated, under a fixed Gaussian behaviour. The actor's batch is from ν_β.
+# The paper leaves the critic's features open. Ours include terms quadratic in the action.
 env: {name: LQR}
 algorithm: dpg-tdc
 probes: none

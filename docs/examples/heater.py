@@ -26,6 +26,8 @@ class Params:
 
 
 class Heater(environment.Environment):
+    action_names = ("power, kW",)
+
     @property
     def default_params(self):
         return Params()

@@ -24,6 +24,7 @@ class Agent(Protocol):
         """The next state, and the batch's TD errors in the env's reward units."""
 
     def explorer(self, state: Tree) -> Explorer:
+        """What the source acts with."""
         return Explorer(state.policy)
 
     def rescaled(self, state: Tree, scaler: Scaler, units: Units | None) -> Tree:

@@ -48,6 +48,7 @@ class ReplayDpg(Agent):
     actor_optimizer: Optimizer
     critic_optimizer: Optimizer
     tau: Number  # the share of the way that the targets move with each of the actor's steps
+    action_weight: Number | None
     smoothing: Number | None  # the noise on the target's action
     saturation_penalty: Number | None
     pull: Number | None  # toward the batch's actions
@@ -78,6 +79,8 @@ class ReplayDpg(Agent):
     def values(
         self, critic: Params, policy: Policy, obs: Array, action: Array
     ) -> Float[Array, " M"]:
+        if self.action_weight is not None:  # or a long observation would drown the action
+            action *= self.action_weight * (obs.shape[1] / action.shape[1]) ** 0.5
         inputs = jnp.concatenate([policy.scaler(obs), action], axis=1)
         return jax.vmap(self.q.apply, (None, 0))(critic, inputs)[:, 0]
 

@@ -115,13 +115,19 @@ class Result:
             return "Result(traced)"
         best, last = (number(float(np.median(x))) for x in (self.best_return, self.final_return))
         if self.best_return.ndim:
-            return f"Result({self.best_return.size} runs, {self.diverged.sum()} diverged: median return {best} at best, {last} at last)"
+            return (
+                f"Result({self.best_return.size} runs, {self.diverged.sum()} diverged: median "
+                f"return {best} at best, {last} at last)"
+            )
         ending = (
             "it diverged"
             if self.diverged
             else f"{last} at the last, {int(self.state.health.iterations):,}"
         )
-        return f"Result(return {best} at iteration {int(self.best_iteration):,}, the best; {ending})\n  {self.policy}"
+        return (
+            f"Result(return {best} at iteration {int(self.best_iteration):,}, the best; "
+            f"{ending})\n  {self.policy}"
+        )
 
     def table(self) -> Any:
         """A pandas DataFrame, with a row for each run and validation."""

@@ -36,7 +36,8 @@ class Trial:
         for key in changes:
             if not key.startswith(APPLICABLE):
                 raise InputError(
-                    f"{key}: only env.*, sweep.env.params.* and {', '.join(APPLICABLE[2:])} apply here"
+                    f"{key}: only env.*, sweep.env.params.* and "
+                    f"{', '.join(APPLICABLE[2:])} apply here"
                 )
         if changes.get("env.name", config.env.name) != config.env.name:
             config = config.replace({"env.params": {}, "eval.baseline": None})

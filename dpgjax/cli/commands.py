@@ -104,7 +104,10 @@ def main(arguments: Sequence[str] | None = None) -> int:
     listing = "\n".join(f"  {name:10}{command.__doc__}" for name, command in COMMANDS.items())
     parser = argparse.ArgumentParser(
         "python -m dpgjax",
-        description=f"  train     {train.PURPOSES['train']}\n  tune      {train.PURPOSES['tune']}\n{listing}",
+        description=(
+            f"  train     {train.PURPOSES['train']}\n  tune      "
+            f"{train.PURPOSES['tune']}\n{listing}"
+        ),
         formatter_class=argparse.RawDescriptionHelpFormatter,
     )
     parser.add_argument("command", choices=[*train.PURPOSES, *COMMANDS])

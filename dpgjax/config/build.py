@@ -23,20 +23,21 @@ from dpgjax.models.policies import Policy
 from dpgjax.models.scaling import Follower, Measurement, Running, Widening
 from dpgjax.plugins import blamed_on, resolve
 from dpgjax.sources import behaviors
-from dpgjax.sources.chains import Chains, WarmUp
+from dpgjax.sources.chains import Chains
 from dpgjax.sources.dataset import Dataset, Transitions
 from dpgjax.sources.encoded import Encoded
 from dpgjax.sources.hosted import Delivery, Newest
 from dpgjax.sources.lanes import DeviceLanes, Exploration
 from dpgjax.sources.protocol import Source
 from dpgjax.sources.replay import Replay
+from dpgjax.sources.warmup import WarmUp
 from dpgjax.theory.diagnostics import Diagnostics
 from dpgjax.theory.moments import Effort
 from dpgjax.training.loop import Job, Measure, Metrics
 from dpgjax.training.schedule import validation_points
 from dpgjax.training.trainer import State, Trainer
 
-WARMUP_ROWS = 64  # of each chain, where they are spread over whole episodes
+WARMUP_ROWS = 64
 VALIDATION_STEPS = 8000  # about, where the number of episodes is left open
 
 
@@ -183,9 +184,7 @@ def _follower(settings: Settings) -> Follower | None:
         return None
     if settings.replays:
         shifts = warmup.observations == "standardize"
-        return Running(
-            settings.gamma, settings.replay.forget, shifts, may_move, warmup.rewards != "raw"
-        )
+        return Running(settings.gamma, shifts, may_move, warmup.rewards != "raw")
     is_network = settings.actor.policy != "linear" and not _places_features(settings)
     return Widening() if may_move and is_network else None
 

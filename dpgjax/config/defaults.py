@@ -51,6 +51,7 @@ _TD3 = {
     "replay.return_steps": 1,
     "replay.noise_ratio": 1,
     "replay.scouts": 0,
+    "replay.action_weight": None,
     "replay.recency": 1,
     "replay.correlation": 0,
     "replay.critics": 2,
@@ -74,7 +75,7 @@ _DDPG = _TD3 | {
     "replay.smoothing": None,
     "replay.random_steps": 1000,
 }
-_PROFILES: dict[str, Mapping[str, Any]] = {"replay-dpg": _REPLAY_DPG, "td3": _TD3, "ddpg": _DDPG}
+PROFILES: dict[str, Mapping[str, Any]] = {"replay-dpg": _REPLAY_DPG, "td3": _TD3, "ddpg": _DDPG}
 # Keys whose value changes other keys' defaults, and those other keys.
 DECISIVE = {"algorithm", "data.path", "stop.env_steps", "stop.seconds", "iterations"}
 VARYING = {"algorithm", "probes", "stop.when_level", *_REPLAY_DPG, *_DDPG}
@@ -117,7 +118,7 @@ def missing(values: Mapping[str, Any]) -> dict[str, Any]:
         found: dict[str, Any] = {"probes": "none"} if logged else {}
     else:
         found = dict(
-            _PROFILES.get(algorithm, _REPLAY_DPG) if isinstance(algorithm, str) else _REPLAY_DPG
+            PROFILES.get(algorithm, _REPLAY_DPG) if isinstance(algorithm, str) else _REPLAY_DPG
         )
         if logged:
             found |= {"iterations": 50_000}

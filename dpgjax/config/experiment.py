@@ -44,7 +44,7 @@ def _name_or_env(value: Any) -> Any:
 
 class EnvConfig(Section):
     name: Annotated[Any, AfterValidator(_name_or_env)] = None
-    """A gymnax or Gymnasium id, LQR and the like, envpool/ID, playground/Name, or module:factory."""
+    """A gymnax or Gymnasium id, a built-in, envpool/ID, playground/Name, or module:factory."""
     params: Free = Field(default_factory=dict)
     """Fields of the env's params, or arguments of a host env, as env.params.NAME."""
     timeout_s: Positive = 60.0
@@ -145,7 +145,7 @@ class Config(Settings):
 
 
 def plain(value: Any, keep_objects: bool = False) -> Any:
-    """Dicts, lists and scalars. A live object, such as a network, is recorded by its class alone."""
+    """Dicts, lists and scalars. A live object is recorded by its class alone."""
     if isinstance(value, Mapping | Section):
         return {name: plain(item, keep_objects) for name, item in dict(value).items()}
     if isinstance(value, list | tuple | range) and not hasattr(value, "_fields"):

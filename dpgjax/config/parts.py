@@ -157,6 +157,7 @@ def _replaying(settings: Settings, logged: bool) -> Agent:
         actor_optimizer=_optimizer(settings, "actor.lr", False),
         critic_optimizer=_optimizer(settings, "critic.lr", False),
         tau=replay.tau,
+        action_weight=replay.action_weight,
         smoothing=replay.smoothing,
         saturation_penalty=actor.saturation_penalty if actor.squash else None,
         pull=replay.pull if logged else None,

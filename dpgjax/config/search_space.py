@@ -1,4 +1,4 @@
-"""What `tune` varies for each algorithm. The built-in ranges lie around the settings it starts from."""
+"""What `tune` varies for each algorithm. Built-in ranges lie around the first settings."""
 
 from collections.abc import Collection, Mapping
 from typing import Any

@@ -199,16 +199,16 @@ class Warmup(Section):
     chains: Annotated[Whole, Field(ge=2, le=2**16)] = 64
     """How many episodes of random actions measure the scales."""
     steps: Annotated[Count, Field(le=10**5)] | None = None
-    """The length of each. Auto: a whole episode, up to 4,096 steps."""
+    """The length of each. Auto: 64, or whole episodes if a sensor first moves later."""
     adapt: bool = True
     """Let the scales follow training, and spare inputs that are mostly zero."""
 
 
 class Evaluation(Section):
     every: Count | None = None
-    """Iterations between validations. Auto: 50 (1,000 with replay), then four times for each doubling."""
+    """Iterations between validations. Auto: 50 (1,000 with replay), then 4 per doubling."""
     episodes: Annotated[Count, Field(le=2**16)] | None = None
-    """Validation episodes, which draw the curve and pick the best iterate. Auto: 32, or fewer if costly."""
+    """Validation episodes, which pick the best iterate. Auto: 32, or fewer if they are costly."""
     test_episodes: Annotated[Count, Field(le=2**20)] | None = None
     """Fresh episodes that score the best and the last iterate. Auto: four times that."""
     baseline: Annotated[Any, name_or_code()] = None
@@ -241,8 +241,8 @@ class Replay(Section):
     """The most transitions that the buffer keeps."""
     recency: Annotated[Positive, TRACED] = 2.0
     """A sampled row's age is a uniform draw to this power. Above 1, recent rows come up more."""
-    forget: Annotated[Positive, TRACED] = 5.0
-    """x"""
+    action_weight: Annotated[Positive | None, TRACED] = 1.0
+    """In Q's input, the action's norm over the observation's. Null leaves both as they are."""
     random_steps: Count = 10_000
     """Steps of random actions before the first iteration."""
     return_steps: Annotated[Count, Field(le=32)] = 3

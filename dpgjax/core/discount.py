@@ -8,7 +8,7 @@ from dpgjax.core.trees import Number, pytree
 
 @pytree
 class Discount:
-    """Over `ramp` iterations the horizon 1 / (1 - γ) grows at a steady rate from `first`'s.
+    """Over `ramp` iterations the horizon 1 / (1 - γ) grows geometrically from `first`'s.
 
     A short horizon is learned sooner, and has finite values even where the plant is unstable.
     """
@@ -21,4 +21,4 @@ class Discount:
         if self.first is None:
             return self.final
         first, share = jnp.minimum(self.first, self.final), jnp.minimum(iteration / self.ramp, 1)
-        return 1 - 1 / ((1 - share) / (1 - first) + share / (1 - self.final))
+        return 1 - (1 - first) ** (1 - share) * (1 - self.final) ** share

@@ -16,7 +16,7 @@ T = TypeVar("T")
 
 
 def static(**kwargs: Any) -> Any:
-    """A field that is part of the tree's structure, not a leaf."""
+    """A field of a `pytree` class that is part of the tree's structure, not a leaf."""
     return dataclasses.field(metadata={"static": True}, **kwargs)
 
 

@@ -69,7 +69,8 @@ def find_ranges(params: Mapping[str, Any], prefix: str = "") -> dict[str, tuple[
             (kind, ends), *others = value.items()
             if others or not isinstance(ends, list | tuple) or len(ends) != 2:
                 raise InputError(
-                    f"env.params.{prefix}{name}: a range is {{uniform: [low, high]}}, or log_uniform"
+                    f"env.params.{prefix}{name}: a range is {{uniform: [low, high]}}, "
+                    "or log_uniform"
                 )
             found[prefix + name] = kind, ends
     return found
@@ -95,7 +96,8 @@ def randomized(make: Callable[[Mapping[str, Any]], Env], params: Mapping[str, An
         is_sound = kind == "uniform" or ((low == high) | (low * high > 0)).all()
         if not is_sound or not np.isfinite(both).all() or (low.size == 1 and low > high):
             raise InputError(
-                f"env.params.{name}: {ends} should be finite, low before high, and for log_uniform of one sign"
+                f"env.params.{name}: {ends} should be finite, low before high, and for "
+                "log_uniform of one sign"
             )
         ranges[name] = Range(both, kind)
         with np.errstate(invalid="ignore", divide="ignore"):

@@ -58,9 +58,12 @@ def correlated(previous: jax.Array, normal: jax.Array, correlation: Number) -> j
 
 
 def random_transitions(
-    env: Simulated, bounds: Box, key: Key, chains: int, rows: int, stride: int | Array = 1
+    env: Simulated, bounds: Box, key: Key, chains: int, rows: int, strides: Array | None = None
 ) -> Transition:
-    """Random actions, as [chains, rows, ...]: every `stride`-th step. Episodes that end restart."""
+    """Random actions, as [chains, rows, ...]: each row `strides` steps after the last, or one.
+
+    Episodes that end restart.
+    """
 
     def chain(keys: Key) -> Transition:
         normal = jax.random.normal(keys[0], (rows + 1, env.layout.action_size))
@@ -73,18 +76,18 @@ def random_transitions(
             ended = step.terminated | step.truncated
             return (select(ended, start, step[:2]), noise), step.after(obs, action)
 
-        def row(carry: Tree, drawn: tuple[Key, Array]) -> tuple[Tree, Transition]:
-            if isinstance(stride, int) and stride == 1:
-                return move(carry, *drawn)
+        def row(carry: Tree, drawn: tuple[Key, Array, Tree]) -> tuple[Tree, Transition]:
+            if strides is None:
+                return move(carry, *drawn[:2])
 
             def skip(index: Array, moved: Tree) -> Tree:
                 key = jax.random.fold_in(drawn[0], index)
                 return move(moved[0], key, jax.random.normal(key, drawn[1].shape))
 
-            like = jax.eval_shape(move, carry, *drawn)[1]
-            return jax.lax.fori_loop(0, stride, skip, (carry, jax.tree.map(jnp.zeros_like, like)))
+            like = jax.eval_shape(move, carry, *drawn[:2])[1]
+            return jax.lax.fori_loop(0, drawn[2], skip, (carry, jax.tree.map(jnp.zeros_like, like)))
 
-        return jax.lax.scan(row, (start, normal[0]), (keys[2:], normal[1:]))[1]
+        return jax.lax.scan(row, (start, normal[0]), (keys[2:], normal[1:], strides))[1]
 
     return jax.vmap(chain)(jax.random.split(key, (chains, rows + 2)))
 

@@ -21,7 +21,8 @@ ELEMENTWISE = {
     "abs": "fabsf({})", "pow": "powf({}, {})", "rsqrt": "(1.0f / sqrtf({}))",
     "square": "powf({}, 2.0f)", "logistic": "(1.0f / (1.0f + expf(-{})))",
     "copy": "{}", "copy_p": "{}", "stop_gradient": "{}",
-    **{name: name + "f({})" for name in ["tanh", "exp", "expm1", "log", "log1p", "sin", "cos", "sqrt", "erf", "erfc", "floor"]},
+    **{name: name + "f({})" for name in ("tanh", "exp", "expm1", "log", "log1p", "sin", "cos")},
+    **{name: name + "f({})" for name in ("sqrt", "erf", "erfc", "floor")},
 }  # fmt: skip
 MOVES = {"broadcast_in_dim", "reshape", "squeeze", "expand_dims", "slice", "transpose", "rev"}
 CALLS = {
@@ -106,7 +107,8 @@ class Writer:
     def assign(self, target: str, places: np.ndarray, value: Value) -> None:
         if places.size:
             self.lines.append(
-                f"for (i = 0; i < {places.size}; i++) {target}[{self._places(places)('i')}] = {self.read(value)('i')};"
+                f"for (i = 0; i < {places.size}; i++) {target}[{self._places(places)('i')}] = "
+                f"{self.read(value)('i')};"
             )
 
     def _declare(self, shape: tuple[int, ...], dtype: Any) -> tuple[str, Lazy]:
@@ -280,7 +282,7 @@ def _indices(shape: tuple[int, ...]) -> np.ndarray:
 def translate(
     function: Callable[..., Sequence[jax.Array]], inputs: dict[str, int], outputs: Sequence[str]
 ) -> tuple[str, str]:
-    """(declarations, a function's body). Inputs and outputs are float vectors, which may overlap."""
+    """(declarations, a function's body). Inputs and outputs are vectors that may overlap."""
     traced = jax.make_jaxpr(function)(*(np.zeros(size, np.float32) for size in inputs.values()))
     writer = Writer()
     arguments = [

@@ -157,7 +157,10 @@ def linear_law(policy: Policy) -> str | None:
         f"gain = [{', '.join(map(row, gain))}]",
         f"offset = {row(offset)}",
     ]
-    bounds = f"low = {row(np.asarray(policy.bounds.low))} and high = {row(np.asarray(policy.bounds.high))}"
+    bounds = (
+        f"low = {row(np.asarray(policy.bounds.low))} and high = "
+        f"{row(np.asarray(policy.bounds.high))}"
+    )
     if not policy.squash or not policy.bounds.bounded.any():
         return "\n".join([*lines, f"action = u, clipped between {bounds}"])
     squashed = (

@@ -23,7 +23,7 @@ class Past(NamedTuple):
 
 @pytree
 class Memory:
-    """The carry is one vector: whether the episode has begun, and then the `Past`. Zeros reset it."""
+    """The carry is one vector: whether the episode has begun, then the `Past`. Zeros reset it."""
 
     rest: Float[Array, " m"]  # the action that counts as the one before the first
     max_change: Float[Array, " m"] | None

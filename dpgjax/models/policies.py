@@ -70,7 +70,7 @@ class Policy:
         return self.memory.stored(carry, obs, action), action
 
     def act(self, inputs: Float[Array, " n"]) -> Float[Array, " m"]:
-        """From the flat observation, and what memory adds to it, to an action in the env's units."""
+        """From the flat observation, with what memory adds, to an action in the env's units."""
         action = self.bounds.from_unit(self.mu(self.theta, self.encode(inputs)))
         action = action if self.memory is None else self.memory.limited(inputs, action)
         return action if self.limits is None else self.limits.clip(action)

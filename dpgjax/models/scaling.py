@@ -13,6 +13,7 @@ from dpgjax.core.trees import Number, Tree, pytree, static
 # Above this kurtosis an input is mostly at rest, and is scaled by the size of its excursions.
 KURTOSIS_LIMIT = 4.0
 OUTGROWN = 4.0  # times the scale
+FORGETTING = 5  # running means span the last fifth of the run
 SLOWEST_RATE = 1e-3  # for each block
 
 
@@ -145,10 +146,9 @@ class Moments(NamedTuple):
 
 @pytree
 class Running:
-    """Running means: over everything at first, and then over about a thousand blocks."""
+    """Running means: of the recent past: early on, costs may be of quite another size."""
 
     gamma: Number
-    forget: Number
     shifts: bool = static()
     scales: bool = static()
     scales_rewards: bool = static()
@@ -159,7 +159,7 @@ class Running:
 
     def _add(self, old: Moments, seen: Transition) -> Moments:
         rows = old.rows + len(seen.reward)
-        rate = jnp.clip(self.forget * len(seen.reward) / rows, SLOWEST_RATE, 1)
+        rate = jnp.clip(FORGETTING * len(seen.reward) / rows, SLOWEST_RATE, 1)
 
         def toward(before: Array, values: Array) -> Array:
             return before + rate * (values.mean(axis=0) - before)

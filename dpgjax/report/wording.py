@@ -88,8 +88,10 @@ def _top(summary: Row, top: Row) -> list[str]:
         "" if top["untrained_return"] is None else f"; {number(top['untrained_return'])} untrained"
     )
     lines = [
-        f"{'Return' if len(summary['runs']) == 1 else subject} {number(top['return'])} at iteration "
-        f"{top['best_iteration']:,}, the best; {number(top['final_return'])} at the last{untrained}."
+        f"{'Return' if len(summary['runs']) == 1 else subject} {number(top['return'])} "
+        "at iteration "
+        f"{top['best_iteration']:,}, the best; {number(top['final_return'])} at the "
+        f"last{untrained}."
     ]
     if top.get("chatter") is not None:
         lines.append(f"Chatter: an action moves by {top['chatter']:.3g} in a mean step.")
@@ -128,8 +130,10 @@ def _tuning(summary: Row) -> list[str]:
     unit = " s" if tuning["goal"] == "time" else ""
     shares = [f"{key} {share:.0%}" for key, share in list(tuning["importance"].items())[:5]]
     return [
-        f"{tuning['trials']:,} trials, of which {tuning['stopped_early']:,} were stopped early. The winner "
-        f"scored {number(tuning['best'])}{unit}, and the first settings {number(tuning['first'])}{unit}.",
+        f"{tuning['trials']:,} trials, of which {tuning['stopped_early']:,} were stopped "
+        "early. The winner "
+        f"scored {number(tuning['best'])}{unit}, and the first settings "
+        f"{number(tuning['first'])}{unit}.",
         f"Winner, in winner.yaml: {label(summary['winner']['params']) or 'the first settings'}.",
         f"The {len(summary['runs'])} runs above are its own, on fresh seeds and episodes.",
         *([f"What mattered: {', '.join(shares)}."] if shares else []),

@@ -95,7 +95,7 @@ def statistics(runs: list[Row], seeds: int, limits: tuple[float, float]) -> list
 def _in_order(rows: list[Row], noise: Any = lambda row, leader: (0, 0, 0)) -> list[Row]:
     """Best first. `tied` marks those that the leader does not clearly beat.
 
-    `noise` gives the episodes' part of the row's and the leader's intervals, and of their difference.
+    `noise` gives the episodes' part in the row's and the leader's intervals, and in their gap.
     """
     rows.sort(key=lambda r: (math.inf if math.isnan(r["iqm"]) else -r["iqm"], r["divergence_rate"]))
     leader = rows[0]

@@ -122,7 +122,8 @@ class Outcome(NamedTuple):
             ):
                 found.append(
                     f"It fell back from its best, {number(record['return'])}, to "
-                    f"{number(record['final_return'])}. The best is kept; a lower actor.lr may hold it."
+                    f"{number(record['final_return'])}. The best is kept; a lower actor.lr "
+                    "may hold it."
                 )
         return found
 

@@ -101,7 +101,8 @@ def baseline_controller(baseline: Any, env: Env | HostEnv, lanes: int) -> Contro
             )
         if actions.shape[1] != layout.action_size:
             raise InputError(
-                f"eval.baseline: it gives {actions.shape[1]} numbers, but actions have shape {layout.action}"
+                f"eval.baseline: it gives {actions.shape[1]} numbers, but actions have shape "
+                f"{layout.action}"
             )
         return actions.clip(bounds.low, bounds.high)
 

@@ -27,7 +27,7 @@ from dpgjax.search.supervisor import Supervisor
 from dpgjax.search.trials import Runner, Trial, held_from
 from dpgjax.store.folder import TUNING, Folder
 
-# Shares of the budget: for the first settings, whose run fixes a trial's length, and for the search.
+# Shares of the budget: for the first settings, which fix a trial's length, and for the search.
 FIRST_SHARE, SEARCH_SHARE = 0.04, 0.72
 ROUND_SHARE = 0.03  # cheap trials fill a round of about this length
 RUNS_PER_DEVICE = 8
@@ -303,7 +303,7 @@ class Tuner:
         self.save()
 
     def _next_arm(self) -> Arm:
-        """Each starts with its first settings. Then the leader gets three times the others' time."""
+        """Each starts with its first settings. Then the leader gets thrice the others' time."""
         arms = list(self.arms.values())
         leader = max(arms, key=self._best) if self.config.tune.method == "tpe" else None
         return min(
@@ -322,7 +322,8 @@ class Tuner:
                 arm, trial = self._play_off()
         except Interrupted:
             raise RunError(
-                f"interrupted. The finished trials are saved. To go on: python -m dpgjax tune --resume --out {self.folder.quoted}"
+                "interrupted. The finished trials are saved. To go on: python -m dpgjax tune "
+                f"--resume --out {self.folder.quoted}"
             ) from None
         return self._found(arm, trial)
 

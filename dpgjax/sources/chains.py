@@ -10,17 +10,17 @@ from jaxtyping import Array, Bool, Float, Int
 from dpgjax.core.discount import Discount
 from dpgjax.core.spaces import Box
 from dpgjax.core.transitions import Probes, States, Transition
-from dpgjax.core.trees import Key, Number, Tree, merge_axes, pytree, static, take
+from dpgjax.core.trees import Key, Number, Tree, pytree, static, take
 from dpgjax.envs.interface import Simulated, Step
-from dpgjax.envs.rollouts import correlated, random_transitions
+from dpgjax.envs.rollouts import correlated
 from dpgjax.models.policies import Explorer, Policy
 from dpgjax.sources.behaviors import Behavior, Greedy, Noisy, Situation
 from dpgjax.sources.protocol import Source
 from dpgjax.sources.starts import Lanes, Starts, fresh_lanes
+from dpgjax.sources.warmup import WarmUp
 
 EXPLORE, NEXT_ACTION, CRITIC_BEHAVIOR, ACTOR_BEHAVIOR = range(4)
 CRITIC_STEP, ACTOR_STEP = range(2)
-LONGEST_STRIDE = 64
 
 
 class ChainsState(NamedTuple):
@@ -38,19 +38,6 @@ class Draws(NamedTuple):
     normal: Float[Array, "4 M m"]
     uniform: Float[Array, "2 M"]  # for restarts
     keys: Key  # [4, M]
-
-
-@pytree
-class WarmUp:
-    chains: int = static()
-    rows: int = static()
-    spans_episodes: bool = static()  # whether the rows are spread over whole episodes
-
-    def stride(self, env: Simulated) -> Tree:
-        if not self.spans_episodes:
-            return 1
-        stride = -(-env.horizon // self.rows)
-        return (jnp.minimum if isinstance(stride, jax.core.Tracer) else min)(stride, LONGEST_STRIDE)
 
 
 @pytree
@@ -85,24 +72,15 @@ class Chains(Source):
 
     def env_steps(self, iterations: Tree) -> Tree:
         each = 1 + self.mirrored + (not self.follows_a_probe) + self.samples_nu
-        first = (
-            self.warmup.chains * self.warmup.rows * int(self.warmup.stride(self.env))
-            if self.warmup
-            else 0
-        )
-        return first + iterations * self.size * each
+        return (
+            self.warmup.env_steps(self.env) if self.warmup else 0
+        ) + iterations * self.size * each
 
     def spread(self, noise: Float[Array, " m"]) -> Float[Array, " m"]:
         return noise if self.mirrored else self.behavior.spread(noise)
 
     def warm_up(self, key: Key, bounds: Box) -> tuple[Transition | None, None]:
-        if (size := self.warmup) is None:
-            return None, None
-        env, bounds = (
-            jax.lax.stop_gradient((self.env, bounds)) if size.spans_episodes else (self.env, bounds)
-        )
-        rows = random_transitions(env, bounds, key, size.chains, size.rows, size.stride(env))
-        return merge_axes(rows), None
+        return self.warmup(self.env, key, bounds) if self.warmup else None, None
 
     def init(self, key: Key, explorer: Explorer, warmed: None = None) -> ChainsState:
         size, separate = self.size, self.samples_nu
@@ -165,7 +143,7 @@ class Chains(Source):
         # Each chain cuts its first episode at its own time, which staggers their clocks.
         cut = iteration == (jnp.arange(self.size) / self.size * self.env.horizon).astype(jnp.int32)
         if self.restart is not None:
-            cut |= draws.uniform[CRITIC_STEP] < self.restart
+            cut |= draws.uniform[CRITIC_STEP] < self._restart_chance(iteration)
         ended = step.terminated[0] | step.truncated[0] | cut
         starts, moved = state.starts.restart(
             take(Lanes(reached, step.state), 0), ended, 2 * iteration
@@ -188,6 +166,15 @@ class Chains(Source):
             spread=self.spread(noise),
         )
         return self._move_actor_chains(draws, state, explorer, iteration), batch
+
+    def _restart_chance(self, iteration: Int[Array, ""]) -> Tree:
+        """While γ is low, chains restart as much more often as 1 - γ² is larger.
+
+        That keeps their states bounded under any policy whose discounted cost is finite.
+        """
+        if self.discount.first is None:
+            return self.restart
+        return self.restart * (1 - self.discount(iteration) ** 2) / (1 - self.discount.final**2)
 
     def actions(self, now: Situation) -> Float[Array, "steps M m"]:
         """The steps to take from each state. The chain follows the first."""

@@ -13,7 +13,7 @@ from dpgjax.sources.protocol import Source
 
 @pytree
 class Encoded(Source):
-    """Its state is the inner source's, and the spread of the warm-up's actions if they are logged."""
+    """Its state is the inner source's, and the spread of the actions if they are logged."""
 
     inner: Source
     is_logged: bool = static()

@@ -62,7 +62,7 @@ def as_vector(policy: Policy) -> Float[Array, " size"]:
 
 
 class Actor:
-    """What a worker computes. The policy comes as one vector, which is cheap to send and to pass."""
+    """What a worker computes. The policy comes as one vector, which is cheap to send."""
 
     def __init__(self, like: Policy, exploration: Exploration, bounds: Box) -> None:
         self._like = jax.tree.map(lambda leaf: np.zeros(leaf.shape, leaf.dtype), like)

@@ -15,6 +15,7 @@ from dpgjax.models.policies import Policy
 from dpgjax.sources.starts import Lanes, Starts, fresh_lanes
 
 SCOUT_CORRELATION, SCOUT_NOISE = 0.95, 1.5
+RUNAWAY = 10.0  # times the size of a first step's reward
 
 
 @pytree
@@ -71,6 +72,8 @@ class LanesState(NamedTuple):
     noise: Float[Array, "N m"]
     starts: Starts
     turn: Int[Array, ""]
+    reward: Float[Array, " N"]  # the last
+    floor: Float[Array, ""]  # of rewards, below which an episode is running away
 
 
 @pytree
@@ -83,8 +86,20 @@ class DeviceLanes:
         pool = fresh_lanes(self.env, reset_key, 4 * count)
         lanes = jax.tree.map(lambda leaf: leaf[:count], pool)
         noise = jnp.zeros((count, self.env.layout.action_size))
+        # Unbounded actions on an unstable plant bring costs that would dwarf all that matter.
+        nudge = bounds.from_unit(noise + 0.5)
+        first = jax.vmap(self.env.step)(
+            jax.random.split(reset_key, count), lanes.state, nudge
+        ).reward
+        usual = jax.lax.stop_gradient(jnp.abs(first).mean())
+        floor = jnp.where(bounds.bounded.all() | (usual == 0), -jnp.inf, -RUNAWAY * usual)
         return self._run(
-            key, LanesState(lanes, noise, Starts(pool, jnp.zeros(())), jnp.int32(0)), bounds, steps
+            key,
+            LanesState(
+                lanes, noise, Starts(pool, jnp.zeros(())), jnp.int32(0), jnp.zeros(count), floor
+            ),
+            bounds,
+            steps,
         )
 
     def collect(
@@ -102,11 +117,13 @@ class DeviceLanes:
             noise = self.exploration.noise(state.noise, drawn[1])
             action = self.exploration.act(policy, state.lanes.seen, noise)
             step = jax.vmap(self.env.step)(drawn[0], state.lanes.state, action)
+            runs_away = (state.reward < state.floor) & (step.reward < state.reward)
+            step = step._replace(truncated=step.truncated | runs_away)
             ended = step.terminated | step.truncated
             starts, lanes = state.starts.restart(Lanes(step.obs, step.state), ended, state.turn)
-            return LanesState(lanes, noise, starts, state.turn + 1), step.after(
-                state.lanes.seen, action
-            )
+            return LanesState(
+                lanes, noise, starts, state.turn + 1, jnp.where(ended, 0, step.reward), state.floor
+            ), step.after(state.lanes.seen, action)
 
         noise_key, key = jax.random.split(key)
         normal = jax.random.normal(noise_key, (steps, *state.noise.shape))

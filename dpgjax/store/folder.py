@@ -144,7 +144,7 @@ class Folder:
     def write_manifest(self, manifest: Manifest) -> None:
         text = json.dumps({"format": FORMAT, **manifest._asdict()}) + "\n"
         files = [(MANIFEST, text), ("config.yaml", dump_yaml(manifest.config))]
-        # A new folder's manifest comes first, as it marks the folder. Else it vouches for the config.
+        # A new folder's manifest comes first, to mark it. Else it vouches for the config.
         for name, content in reversed(files) if self.holds_a_run else files:
             self.write_text(name, content)
 

@@ -104,7 +104,8 @@ def _from_path(path: Path, spec: Data) -> Transitions:
                 return _from_arrays(_flat(file))
         if not zipfile.is_zipfile(path):
             refuse(
-                f"{path} is not a whole .npz file, an .hdf5, .csv or .parquet file, or a Minari folder"
+                f"{path} is not a whole .npz file, an .hdf5, .csv or .parquet file, or a "
+                "Minari folder"
             )
         with np.load(path, allow_pickle=False) as file:
             return _from_arrays(file, {name: _npy_shape(file.zip, name) for name in file})

@@ -47,7 +47,8 @@ def _read_csv(path: Path, names: list[str], spec: Data) -> tuple[pd.DataFrame, s
         file = io.StringIO(path.read_text(encoding=spec.encoding))
     except UnicodeError:
         refuse(
-            f"it is not {spec.encoding} text. Save it as UTF-8, or set data.encoding (utf-16, cp1252)"
+            f"it is not {spec.encoding} text. Save it as UTF-8, or set data.encoding "
+            "(utf-16, cp1252)"
         )
     candidates = [
         (
@@ -93,7 +94,8 @@ def _numbers(table: pd.DataFrame, delimiter: str, decimal: str | None) -> pd.Dat
         if delimiter == "," or marks["."].any(axis=None):
             line, name = marks[","].stack().idxmax()
             refuse(
-                f"line {line}, {name}: is the comma in {cells[name][line]!r} a decimal mark? Set data.decimal to ',' or '.'"
+                f"line {line}, {name}: is the comma in {cells[name][line]!r} a decimal mark? Set "
+                "data.decimal to ',' or '.'"
             )
         decimal = ","
     numbers = table.copy()
@@ -129,7 +131,8 @@ def _readings(column: pd.Series, spec: Data, delimiter: str) -> list[np.ndarray]
     fewest = min(unread, key=lambda rows: rows.sum())
     if fewest.sum() > 1:  # one may be a row of units, or a total
         refuse(
-            f"line {fewest.idxmax()}, {spec.time}: {column[fewest.idxmax()]!r} is not a time like the others. Set data.time_format"
+            f"line {fewest.idxmax()}, {spec.time}: {column[fewest.idxmax()]!r} is not a time like "
+            "the others. Set data.time_format"
         )
     best = [one for one, rows in zip(read, unread, strict=True) if rows.sum() == fewest.sum()]
     return [
@@ -148,7 +151,8 @@ def _in_time(
     if (twice := same & (steps == 0)).any():
         first, second = lines[order[twice.argmax() :][:2]]
         refuse(
-            f"lines {first} and {second} have the same time. Give each row its own, with seconds and the time zone, or name data.episodes"
+            f"lines {first} and {second} have the same time. Give each row its own, with seconds "
+            "and the time zone, or name data.episodes"
         )
     usual = np.median(steps[same]) if same.any() else 0
     return order, np.append(same & (np.abs(steps - usual) > GAP * usual), False)
@@ -185,7 +189,8 @@ def read_table(path: Path, spec: Data) -> Transitions:
         ]
         if any(not all(map(np.array_equal, other, found[0])) for other in found):
             refuse(
-                f"{spec.time}: {table[spec.time].iloc[-1]!r} may have the day or the month first. Set data.time_format, as in '%d/%m/%Y %H:%M'"
+                f"{spec.time}: {table[spec.time].iloc[-1]!r} may have the day or the month first. "
+                "Set data.time_format, as in '%d/%m/%Y %H:%M'"
             )
         order, gaps = found[0]
     numbers, episodes = numbers.iloc[order], episodes[order]
@@ -194,7 +199,10 @@ def read_table(path: Path, spec: Data) -> Transitions:
     if missing.all():
         refuse(f"every row has a missing value, most of all in {numbers.isna().sum().idxmax()}")
     dropped = missing.sum() + len(table) - len(order)
-    note = f"The log has {gaps.sum():,} gaps in time and {dropped:,} rows with a missing value. Each ends an episode."
+    note = (
+        f"The log has {gaps.sum():,} gaps in time and {dropped:,} rows with a missing value. Each "
+        "ends an episode."
+    )
     return _transitions(
         numbers[~missing], cut[~missing], spec, is_column, [note] * bool(gaps.any() or dropped)
     )

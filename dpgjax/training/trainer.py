@@ -172,7 +172,7 @@ class Trainer:
         return replace(after, agent=agent, average=average, source=self.source.close(after.source))
 
     def block(self, state: State, stop: Array | None = None) -> State:
-        """The rest of this block, or up to `stop` if that is sooner. With no `stop`, a whole one."""
+        """The rest of this block, or up to `stop` if sooner. With no `stop`, a whole one."""
         first = state.iteration
         draws = jax.vmap(self._draw, (None, 0))(state, first + jnp.arange(BLOCK, dtype=first.dtype))
         count = BLOCK if stop is None else jnp.minimum(stop - first, BLOCK - first % BLOCK)

@@ -60,7 +60,8 @@ def registered_ids() -> list[str]:
 def _split(params: Mapping[str, Any]) -> tuple[dict[str, Any], int | None]:
     if ranges := find_ranges(params):
         raise InputError(
-            f"env.params.{next(iter(ranges))}: only a JAX env's params can be drawn. Draw it in the env's reset"
+            f"env.params.{next(iter(ranges))}: only a JAX env's params can be drawn. Draw it in "
+            "the env's reset"
         )
     arguments = dict(params)
     horizon = arguments.pop(HORIZON, None)

@@ -87,7 +87,7 @@ def _end_with(parent: int) -> None:
 
 
 def serve(connection: Connection) -> None:
-    """Answers (method, arguments) with ("done", result) or ("failed", text), and beats meanwhile."""
+    """Answers each request with ("done", result) or ("failed", text). It beats meanwhile."""
     last_beat = time.monotonic()
 
     def beat(*_: object) -> None:
