@@ -16,8 +16,7 @@ import numpy as np
 
 import dpgjax
 from benchmarks import record
-from benchmarks.race import SEEDS, curve, median_crossing, warm_up
-from benchmarks.tasks import TASKS
+from benchmarks.tasks import SEEDS, TASKS
 from dpgjax.report import plots
 
 # The other imports start JAX, so they wait until `tune_cpu` has run.
@@ -27,6 +26,8 @@ PLAIN_ENV = dict(os.environ)
 
 
 def summarise(curves, target):
+    from benchmarks.race import median_crossing
+
     return {
         "seconds": median_crossing(curves, target),
         "env_steps": median_crossing(curves, target, 1),
@@ -37,12 +38,16 @@ def summarise(curves, target):
 
 
 def race(_):
+    from benchmarks.race import curve, warm_up
     from benchmarks.with_dpgjax import Dpgjax
     from benchmarks.with_rejax import tuned
 
     results = {}
     for name, task in TASKS.items():
-        contestants = {"dpgjax": Dpgjax(f"fast/{name}")}
+        contestants = {
+            "dpgjax defaults": Dpgjax({"env.name": task.env}, donates=True),
+            "dpgjax fast": Dpgjax(f"fast/{name}"),
+        }
         contestants |= {f"rejax {peer}": tuned(name, peer) for peer in PEERS}
         results[name] = {}
         for label, contestant in contestants.items():

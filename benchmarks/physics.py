@@ -16,10 +16,10 @@ from benchmarks import record
 MINUTES = 20
 
 
-def ours(config):
+def ours(config, overrides=()):
     started = time.monotonic()
     with tempfile.TemporaryDirectory() as out:
-        (run,) = dpgjax.run(config, out=out, progress=True)["runs"]
+        (run,) = dpgjax.run(config, overrides, out=out, progress=True)["runs"]
     return {"s": time.monotonic() - started, "return": run["return"], "steps": run["env_steps"]}
 
 

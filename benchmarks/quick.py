@@ -5,11 +5,9 @@ import subprocess
 import sys
 import tempfile
 import time
-from pathlib import Path
 
 import jax
 import numpy as np
-import psutil
 
 import dpgjax
 from benchmarks import record
@@ -17,6 +15,7 @@ from dpgjax.machine import use_compilation_cache
 
 LINEAR = {"actor.policy": "linear"}
 KINDS = {
+    "replay-dpg, mlp": {"algorithm": "replay-dpg"},
     "noidpg-td, mlp": {},
     "dpg-td, polynomial": LINEAR | {"algorithm": "dpg-td", "actor.features.kind": "polynomial"},
     "dpg-tdc, rbf": LINEAR | {"algorithm": "dpg-tdc", "actor.features.kind": "rbf"},
@@ -29,14 +28,8 @@ SIZES = {"small": (16, 4000), "large": (1024, 100)}  # batch size and iterations
 
 def command_line(*arguments):
     """(seconds, peak MB, summary) of one whole process."""
-    with tempfile.TemporaryDirectory() as out:
-        command = [sys.executable, "-m", "dpgjax.train", *arguments, "--out", out]
-        started, peak = time.perf_counter(), 0
-        process = psutil.Popen(command, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL)
-        while process.poll() is None:
-            peak = max(peak, process.memory_info().rss)
-            time.sleep(0.02)
-        return time.perf_counter() - started, peak / 1e6, record.read(Path(out, "summary.json"))
+    summary = record.train(*arguments)
+    return summary["seconds"], summary["peak_mb"], summary
 
 
 def fit_seconds(config, overrides=(), repeats=1):
@@ -68,11 +61,11 @@ def interfaces():
 
 
 def scaling():
-    """Microseconds and compiled megabytes for one iteration of the default MLP."""
+    """Microseconds and compiled megabytes for one iteration of noidpg-td's default MLP."""
     from benchmarks.with_dpgjax import Dpgjax
 
     def measure(changes):
-        contestant = Dpgjax({"env.name": "Pendulum-v1"}, changes)
+        contestant = Dpgjax({"env.name": "Pendulum-v1", "algorithm": "noidpg-td"}, changes)
         state = contestant.init(jax.random.key(0))
         program = contestant.train.lower(state).compile()
         memory = program.memory_analysis()
@@ -98,7 +91,7 @@ def overhead():
         "dpgjax.tune_cpu(); use_compilation_cache();"
         f"arguments = jax.random.key(0), *dpgjax.from_config(None, {job});"
     )
-    subprocess.run([sys.executable, "-c", script + "dpgjax.fit.lower(*arguments).compile()"])
+    subprocess.run([sys.executable, "-c", script + "dpgjax.fit(*arguments)"])
     variants = {"command line": (), "sweep of 2": ("seeds=2",)}
     for extra in variants.values():
         command_line(*job, *extra, "iterations=1")
@@ -130,6 +123,7 @@ def large_log():
     results, rng = {}, np.random.default_rng(0)
     for rows in (10**6, 10**7):
         obs, actions = (rng.standard_normal((rows, size), np.float32) for size in (8, 2))
+        obs = obs.reshape(-1, 100, 8).cumsum(axis=1).reshape(rows, 8)
         with tempfile.NamedTemporaryFile(suffix=".npz") as file:
             flags = {"terminals": np.zeros(rows, bool), "timeouts": np.arange(rows) % 100 == 99}
             np.savez(file, observations=obs, actions=actions, rewards=-(obs[:, 0] ** 2), **flags)

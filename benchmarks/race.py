@@ -1,4 +1,7 @@
-"""Time to a target return. Only training is on the clock: no compilation, and no scoring."""
+"""Time to reach a return and hold it until the clock has grown by half.
+
+Only training is on the clock: no compilation, and no scoring.
+"""
 
 import math
 import statistics
@@ -6,12 +9,13 @@ import time
 
 import jax
 
-SEEDS = range(5)  # tuning, on both sides, used seeds from 1000 up
-RESOLUTION = 1.05  # every contestant is scored each time its clock has grown by this factor
+from dpgjax.search.trials import held_from
+
+RESOLUTION = 1.1  # every contestant is scored each time its clock has grown by this factor
 
 
 def curve(contestant, seed, target, limit_s):
-    """[(seconds, env steps, return)] until the first crossing of `target`, or `limit_s`.
+    """[(seconds, env steps, return)] until `target` has been held, or `limit_s` has passed.
 
     A contestant has compiled `init(key)`, `train(state)`, `score(state)` and `env_steps(state)`.
     """
@@ -21,7 +25,7 @@ def curve(contestant, seed, target, limit_s):
     seconds, points = time.perf_counter() - started, []
     while True:
         points.append((seconds, contestant.env_steps(state), float(contestant.score(state))))
-        if points[-1][2] >= target or seconds > limit_s:
+        if crossing(points, target) < math.inf or (seconds > limit_s and points[-1][2] < target):
             return points
         while seconds < RESOLUTION * points[-1][0]:
             started = time.perf_counter()
@@ -38,8 +42,10 @@ def warm_up(contestant):
 
 
 def crossing(points, target, column=0):
-    """Seconds (column 0) or env steps (1) at the first crossing. Infinite if there is none."""
-    return next((point[column] for point in points if point[2] >= target), math.inf)
+    """Seconds (column 0) or env steps (1) from which the target is held. Infinite if it is not."""
+    seconds, _, returns = zip(*points, strict=True)
+    since = held_from(seconds, returns, target)
+    return next((point[column] for point in points if point[0] == since), math.inf)
 
 
 def median_crossing(curves, target, column=0):

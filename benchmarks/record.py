@@ -1,11 +1,14 @@
 """Results as JSON, with the versions and the hardware that produced them."""
 
 import argparse
+import contextlib
 import json
+import os
 import platform
 import re
 import subprocess
 import sys
+import tempfile
 import time
 from importlib import metadata
 from pathlib import Path
@@ -13,7 +16,20 @@ from pathlib import Path
 import psutil
 
 ROOT = Path(__file__).parent.parent
-PACKAGES = ("dpgjax", "jax", "gymnax", "optax", "rejax", "sbx-rl", "mushroom-rl", "brax")
+PACKAGES = (
+    "dpgjax",
+    "jax",
+    "gymnax",
+    "optax",
+    "rejax",
+    "sbx-rl",
+    "mushroom-rl",
+    "brax",
+    "gymnasium",
+    "mujoco",
+    "envpool",
+    "target-gym",
+)
 
 
 def parser(description, parts=()):
@@ -21,6 +37,7 @@ def parser(description, parts=()):
         description=description, formatter_class=argparse.RawDescriptionHelpFormatter
     )
     parser.add_argument("--out", type=Path, default=ROOT / "docs" / "results", help="a folder")
+    parser.add_argument("--again", action="store_true", help="repeat what is already recorded")
     if parts:
         parser.add_argument("--only", nargs="+", choices=parts, default=parts, help="which parts")
     return parser
@@ -77,3 +94,35 @@ def whole_process(module, *arguments, python=sys.executable, env=None):
     if done.returncode not in (0, 2):
         raise RuntimeError(f"{module} failed:\n{done.stderr[-2000:]}")
     return time.perf_counter() - started, done.stdout
+
+
+def train(*arguments, command="train", env=None, cwd=ROOT, keep=None):
+    """The summary of one whole process, with its seconds, peak memory and use of the CPU."""
+    with tempfile.TemporaryDirectory() as scratch, open(Path(scratch, "log"), "w+") as log:
+        out, module = (
+            keep or Path(scratch, "run"),
+            ["dpgjax.train"] if command == "train" else ["dpgjax", command],
+        )
+        line = [sys.executable, "-m", *module, *map(str, arguments), "--out", out]
+        started, before, peak = time.perf_counter(), os.times(), 0
+        process = psutil.Popen(line, stdout=log, stderr=log, env=env, cwd=cwd)
+        while process.poll() is None:
+            with contextlib.suppress(psutil.Error):
+                peak = max(peak, process.memory_info().rss)
+            time.sleep(0.05)
+        seconds, after = time.perf_counter() - started, os.times()
+        if not Path(out, "summary.json").exists():
+            raise RuntimeError(Path(log.name).read_text()[-2000:])
+        busy = sum(after[2:4]) - sum(before[2:4])
+        return read(Path(out, "summary.json")) | {
+            "seconds": seconds,
+            "peak_mb": peak / 1e6,
+            "cores_busy": busy / seconds,
+        }
+
+
+def each_once(options, file, parts):
+    """Runs the parts that the file lacks, so that a benchmark can be stopped and resumed."""
+    for name, measure in parts.items():
+        if options.again or name not in read(options.out / file):
+            save(options.out / file, name, measure())

@@ -20,6 +20,7 @@ TASKS = {
     "swimmer": Task("Swimmer-misc", 380, 30),
 }
 EPISODES = 128
+SEEDS = range(100, 105)  # which decided nothing: tuning, on both sides, used seeds from 1000 up
 
 
 @functools.cache

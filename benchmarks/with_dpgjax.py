@@ -7,15 +7,18 @@ import dpgjax
 from benchmarks.record import fastest
 from benchmarks.tasks import gymnax_env, mean_return
 from dpgjax.config.experiment import load_config
-from dpgjax.training.trainer import BLOCK
+from dpgjax.core.transitions import BLOCK
 
 
 class Dpgjax:
-    def __init__(self, config, overrides=(), iterations=BLOCK):
+    def __init__(self, config, overrides=(), iterations=BLOCK, donates=False):
         """`train` takes `iterations`. The warm-up is inside `init`, and so on the clock."""
         self.algorithm = algorithm = dpgjax.Algorithm(*dpgjax.from_config(config, overrides))
         self.init = jax.jit(algorithm.init)
-        self.train = jax.jit(lambda state: algorithm.advance(state, state.iteration + iterations))
+        self.train = jax.jit(
+            lambda state: algorithm.advance(state, state.iteration + iterations, whole_blocks=True),
+            donate_argnums=0 if donates else (),
+        )
         env_name = load_config(config, overrides).env.name
         self.score = jax.jit(lambda state: mean_return(env_name, state.policy))
 
@@ -30,7 +33,9 @@ def step_rate(config, overrides=(), iterations=5000, runs=None):
     if runs is not None:
         init, train, key = jax.vmap(init), jax.jit(jax.vmap(train)), jax.random.split(key, runs)
     state = init(key)
-    steps = contestant.algorithm.source.steps_per_iteration * iterations * (runs or 1)
+    steps = (contestant.algorithm.env_steps(iterations) - contestant.algorithm.env_steps(0)) * (
+        runs or 1
+    )
     return steps / fastest(lambda: train(state), repeats=3)
 
 

@@ -17,9 +17,9 @@ from mushroom_rl.features.tiles import Tiles
 from mushroom_rl.policy import GaussianPolicy
 from stable_baselines3.common.noise import NormalActionNoise
 
-from benchmarks.race import SEEDS, curve, warm_up
+from benchmarks.race import curve, warm_up
 from benchmarks.record import machine
-from benchmarks.tasks import TASKS, mean_return
+from benchmarks.tasks import SEEDS, TASKS, mean_return
 
 
 class Sbx:

@@ -37,8 +37,10 @@ def test_a_sweep_that_was_cut_short_goes_on(kinds):
     folder = kinds / "cut-short"
     np.testing.assert_allclose(actions(folder, "last"), RECORDED["cut-short"]["last"], atol=1e-6)
     rows = (folder / "metrics.csv").read_text().splitlines()
-    summary = dpgjax.run(None, {"iterations": 1_385_000}, out=folder, resume=True)
+    summary = dpgjax.run(None, {"checkpoint.every_s": 60}, out=folder, resume=True)
     assert [run["status"] for run in summary["runs"]] == ["ok"] * 8
+    ours = [dpgjax.load_policy(folder, run, "last")(np.eye(2)).ravel() for run in range(8)]
+    np.testing.assert_allclose(ours, RECORDED["cut-short"]["finished"], atol=1e-4)
     assert set(rows) < set((folder / "metrics.csv").read_text().splitlines())
 
 

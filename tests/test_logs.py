@@ -1,5 +1,6 @@
 """A log gives its true transitions or is refused, however it was saved."""
 
+import jax
 import numpy as np
 import pytest
 from helpers import finish, start_train
@@ -37,6 +38,7 @@ def rows_of(log, order):
 
 
 def assert_true_transitions(data, truth, at_least):
+    data = jax.device_get(data)
     rows = -np.asarray(data.reward, int)
     live = ~truth["terminals"][rows]
     np.testing.assert_array_equal(data.terminated, ~live)

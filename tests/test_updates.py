@@ -7,6 +7,7 @@ import pytest
 from jax.flatten_util import ravel_pytree
 
 from dpgjax import actor_direction, actor_jacobian, td_direction, tdc_direction
+from dpgjax.models.features import Fourier
 
 pytestmark = pytest.mark.usefixtures("float64")
 
@@ -93,3 +94,14 @@ def test_tdc_converges_on_bairds_example():
     w, _ = jax.lax.fori_loop(0, 1000, step, (BAIRD_START, np.zeros(8)))
     assert bellman_error(BAIRD_START) == pytest.approx(8.221, abs=1e-3)
     assert bellman_error(w) == pytest.approx(0.0074, abs=1e-4)
+
+
+def test_fourier_features_are_cosines():
+    rng = np.random.default_rng(0)
+    frequencies, phases, obs = (
+        10 * rng.normal(size=(3, 500)),
+        rng.uniform(0, 7, 500),
+        rng.normal(size=3),
+    )
+    expected = np.sqrt(2 / 500) * np.cos(obs @ frequencies + phases)
+    np.testing.assert_allclose(Fourier(frequencies, phases)(obs), expected, atol=1e-10)

@@ -119,7 +119,7 @@ def _replay(settings: Settings, env: Env | HostEnv, seen: Tree) -> Replay:
     noise = settings.noise, replay.noise_ratio, replay.correlation
     return Replay(
         collector=(Delivery if isinstance(env, HostEnv) else DeviceLanes)(
-            seen, Exploration(*noise, lanes, round(replay.scouts * lanes))
+            seen, Exploration(*noise, lanes, round(replay.scouts * lanes), replay.cuts_early)
         ),
         discount=_discount(settings),
         size=_batch_size(settings),

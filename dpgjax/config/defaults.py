@@ -28,8 +28,12 @@ _REPLAY_DPG = {
     "actor.lr": 1e-3,
     "actor.every": 2,
     "actor.average": 0.1,
+    "actor.decay": 1.0,
+    "actor.decay_after": 20_000.0,
     "actor.saturation_penalty": 2e-4,
     "critic.hidden": (128, 128),
+    "critic.decay": 1.0,
+    "critic.decay_after": 50_000.0,
     "critic.lr": 1e-3,
 }
 # Fujimoto, van Hoof and Meger (2018).
@@ -51,6 +55,7 @@ _TD3 = {
     "replay.return_steps": 1,
     "replay.noise_ratio": 1,
     "replay.scouts": 0,
+    "replay.cuts_early": False,
     "replay.action_weight": None,
     "replay.recency": 1,
     "replay.correlation": 0,

@@ -251,6 +251,8 @@ class Replay(Section):
     """The envs' noise runs from noise down to noise over this."""
     correlation: Annotated[Fraction, TRACED] = 0.0
     """The step-to-step correlation of the noise. It explores further, and biases n-step returns."""
+    cuts_early: bool = True
+    """Cut training's episodes at 100 steps at first, and one step later for each 8 of an env's."""
     scouts: Fraction = 0.08
     """The share of envs whose noise is large and persists, to find sparse rewards."""
     critics: Annotated[Count, Field(le=16)] | None = None

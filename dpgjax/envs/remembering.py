@@ -79,9 +79,9 @@ class RememberingLanes:
         self._carry, self._inputs = map(np.array, self._begin(self._lanes.reset(seed, count)))
         return self._inputs
 
-    def step(self, actions: np.ndarray) -> Outcome:
+    def step(self, actions: np.ndarray, cuts: np.ndarray | None = None) -> Outcome:
         actions = np.asarray(self._limited(self._inputs, actions))
-        after = self._lanes.step(actions)
+        after = self._lanes.step(actions, cuts)
         self._carry, inputs, cost = map(
             np.array, self._carry_on(self._carry, self._inputs, actions, after.next_obs)
         )

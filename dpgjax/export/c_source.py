@@ -19,7 +19,7 @@ ELEMENTWISE = {
     "eq": "({} == {})", "ne": "({} != {})", "and": "({} && {})", "or": "({} || {})", "not": "(!{})",
     "select_n": "({0} ? {2} : {1})", "clamp": "lesser(greater({1}, {0}), {2})",
     "abs": "fabsf({})", "pow": "powf({}, {})", "rsqrt": "(1.0f / sqrtf({}))",
-    "square": "powf({}, 2.0f)", "logistic": "(1.0f / (1.0f + expf(-{})))",
+    "square": "square({})", "logistic": "(1.0f / (1.0f + expf(-{})))",
     "copy": "{}", "copy_p": "{}", "stop_gradient": "{}",
     **{name: name + "f({})" for name in ("tanh", "exp", "expm1", "log", "log1p", "sin", "cos")},
     **{name: name + "f({})" for name in ("sqrt", "erf", "erfc", "floor")},
@@ -33,6 +33,7 @@ CALLS = {
     "checkpoint": "jaxpr",
 }
 HELPERS = """\
+static inline float square(float a) { return a * a; }
 /* Unlike fmaxf and fminf, these pass a NaN on, so that a failed sensor is not hidden. */
 static inline float greater(float a, float b) { return a > b || a != a ? a : b; }
 static inline float lesser(float a, float b) { return a < b || a != a ? a : b; }
@@ -223,7 +224,9 @@ class Writer:
             "convert_element_type": "({} != 0)"
             if out.dtype == bool
             else f"(({_type(out.dtype)}) {{}})",
-            "integer_pow": f"powf({{}}, {params.get('y')}.0f)",
+            "integer_pow": "square({})"
+            if params.get("y") == 2
+            else f"powf({{}}, {params.get('y')}.0f)",
         }.get(name, ELEMENTWISE.get(name))
         if template is None or (name == "select_n" and len(inputs) != 3):
             raise InputError(

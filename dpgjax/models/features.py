@@ -105,7 +105,16 @@ class Fourier:
         return self.phases.shape[-1]
 
     def __call__(self, obs: jax.Array) -> jax.Array:
-        return math.sqrt(2 / self.size) * jnp.cos(obs @ self.frequencies + self.phases)
+        return math.sqrt(2 / self.size) * _cosine(obs @ self.frequencies + self.phases)
+
+
+def _cosine(angle: jax.Array) -> jax.Array:
+    """To 1e-10 plus rounding. On a CPU, XLA's own is a library call for each number."""
+    turns = angle * (0.5 / math.pi)
+    square, total = (2 * math.pi * (turns - jnp.floor(turns + 0.5))) ** 2, jnp.zeros_like(angle)
+    for power in range(20, -1, -2):
+        total = 1 / math.factorial(power) - square * total
+    return total
 
 
 @pytree

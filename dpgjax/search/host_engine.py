@@ -169,10 +169,10 @@ class HostEngine:
     def _seed(self, purpose: int) -> int:
         return zlib.crc32(np.append(self._key, purpose).astype(np.int64).tobytes()) % SEED_RANGE
 
-    def _start_lanes(self, iteration: int) -> None:
+    def _start_lanes(self, steps: int) -> None:
         lanes = self._replay.collector.exploration.lanes if self._replay else 0
         self._workers.ask(
-            "start", [(self._seed(iteration), own, lanes) for own in self._shares(lanes)]
+            "start", [(self._seed(steps), own, lanes, steps) for own in self._shares(lanes)]
         )
         self._workers.answers()
 
@@ -203,7 +203,9 @@ class HostEngine:
         run = self.scatter(run)
         if self._replay is None:
             return run
-        self._start_lanes(int(run.state.iteration))
+        self._start_lanes(
+            self._replay.env_steps(int(run.state.iteration)) // self._actor.exploration.lanes
+        )
         if self._job.trainer.source is not _replay(self._job):
             return run
         return run._replace(

@@ -35,7 +35,7 @@ class _SimulatedLanes:
         obs, self._state = _reset(self._env, self._keys)
         return np.asarray(obs)
 
-    def step(self, actions: np.ndarray) -> Outcome:
+    def step(self, actions: np.ndarray, cuts: np.ndarray | None = None) -> Outcome:
         step = _step(self._env, self._keys, np.uint32(self._time), self._state, actions)
         self._state, self._time = step.state, self._time + 1
         obs, *rest = map(np.asarray, (step.obs, *step[2:]))

@@ -172,7 +172,7 @@ class Chains(Source):
 
         That keeps their states bounded under any policy whose discounted cost is finite.
         """
-        if self.discount.first is None:
+        if self.restart is None or self.discount.first is None:
             return self.restart
         return self.restart * (1 - self.discount(iteration) ** 2) / (1 - self.discount.final**2)
 

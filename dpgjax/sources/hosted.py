@@ -66,7 +66,7 @@ class Actor:
 
     def __init__(self, like: Policy, exploration: Exploration, bounds: Box) -> None:
         self._like = jax.tree.map(lambda leaf: np.zeros(leaf.shape, leaf.dtype), like)
-        self._exploration, self._bounds = jax.device_get((exploration, bounds))
+        self.exploration, self._bounds = jax.device_get((exploration, bounds))
         self.dtype, self.action_size = self._like.scaler.shift.dtype, like.layout.action_size
         self.blank = np.zeros(sum(leaf.size for leaf in jax.tree.leaves(like)), self.dtype)
 
@@ -78,8 +78,8 @@ class Actor:
         )
 
     def _noisy(self, policy: Policy | Box, obs: Array, previous: Array, normal: Array) -> Array:
-        noise = self._exploration.noise(previous, normal)
-        return jnp.stack([self._exploration.act(policy, obs, noise), noise])
+        noise = self.exploration.noise(previous, normal)
+        return jnp.stack([self.exploration.act(policy, obs, noise), noise])
 
     @functools.cached_property
     def explore(self) -> Tree:

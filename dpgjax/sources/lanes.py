@@ -4,6 +4,7 @@ from typing import NamedTuple, Protocol
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jaxtyping import Array, Bool, Float, Int
 
 from dpgjax.core.spaces import Box
@@ -15,6 +16,7 @@ from dpgjax.models.policies import Policy
 from dpgjax.sources.starts import Lanes, Starts, fresh_lanes
 
 SCOUT_CORRELATION, SCOUT_NOISE = 0.95, 1.5
+FIRST_LENGTH, LENGTH_GROWS_EVERY = 100, 8  # of the longest episode, in steps of one lane
 RUNAWAY = 10.0  # times the size of a first step's reward
 
 
@@ -27,8 +29,17 @@ class Exploration:
     correlation: Number
     lanes: int = static()
     scouts: int = static(default=0)  # the first lanes push hard and long, to find sparse rewards
+    cuts_early: bool = static(default=False)
 
-    def is_scout(self, lane: Int[Array, "..."]) -> Bool[Array, "..."]:
+    def is_overdue(self, age: Tree, steps: Tree) -> Tree:
+        """Which lanes' episodes to cut, once each lane has taken `steps`. It suits NumPy too.
+
+        A poor policy soon gets stuck, as on its back, and would then learn mostly about that.
+        """
+        is_long = age >= FIRST_LENGTH + steps // LENGTH_GROWS_EVERY
+        return is_long & ~self.is_scout(np.arange(self.lanes)) & self.cuts_early
+
+    def is_scout(self, lane: Tree) -> Tree:
         return lane < self.scouts
 
     def noise(self, previous: Float[Array, "N m"], normal: Float[Array, "N m"]) -> Array:
@@ -72,6 +83,7 @@ class LanesState(NamedTuple):
     noise: Float[Array, "N m"]
     starts: Starts
     turn: Int[Array, ""]
+    age: Int[Array, " N"]
     reward: Float[Array, " N"]  # the last
     floor: Float[Array, ""]  # of rewards, below which an episode is running away
 
@@ -96,7 +108,13 @@ class DeviceLanes:
         return self._run(
             key,
             LanesState(
-                lanes, noise, Starts(pool, jnp.zeros(())), jnp.int32(0), jnp.zeros(count), floor
+                lanes,
+                noise,
+                Starts(pool, jnp.zeros(())),
+                jnp.int32(0),
+                jnp.zeros(count, jnp.int32),
+                jnp.zeros(count),
+                floor,
             ),
             bounds,
             steps,
@@ -117,12 +135,19 @@ class DeviceLanes:
             noise = self.exploration.noise(state.noise, drawn[1])
             action = self.exploration.act(policy, state.lanes.seen, noise)
             step = jax.vmap(self.env.step)(drawn[0], state.lanes.state, action)
+            is_overdue = self.exploration.is_overdue(state.age + 1, state.turn)
             runs_away = (state.reward < state.floor) & (step.reward < state.reward)
-            step = step._replace(truncated=step.truncated | runs_away)
+            step = step._replace(truncated=step.truncated | runs_away | is_overdue)
             ended = step.terminated | step.truncated
             starts, lanes = state.starts.restart(Lanes(step.obs, step.state), ended, state.turn)
             return LanesState(
-                lanes, noise, starts, state.turn + 1, jnp.where(ended, 0, step.reward), state.floor
+                lanes,
+                noise,
+                starts,
+                state.turn + 1,
+                (state.age + 1) * ~ended,
+                jnp.where(ended, 0, step.reward),
+                state.floor,
             ), step.after(state.lanes.seen, action)
 
         noise_key, key = jax.random.split(key)

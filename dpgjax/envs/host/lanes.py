@@ -26,7 +26,8 @@ class HostLanes(Protocol):
     def reset(self, seed: int, count: int) -> np.ndarray:
         """Starts lane i with `seed` + i. An env with a fixed number of lanes starts them all."""
 
-    def step(self, actions: np.ndarray) -> Outcome: ...
+    def step(self, actions: np.ndarray, cuts: np.ndarray | None = None) -> Outcome:
+        """`cuts` marks episodes to truncate after this step. A vector env may pass them over."""
 
     def close(self) -> None: ...
 
@@ -61,13 +62,14 @@ class Singles:
         self.envs += [self._make() for _ in range(count - len(self.envs))]
         return np.array([self._start(env, seed + i) for i, env in enumerate(self.envs[:count])])
 
-    def step(self, actions: np.ndarray) -> Outcome:
+    def step(self, actions: np.ndarray, cuts: np.ndarray | None = None) -> Outcome:
         count, layout = len(actions), self._layout
         shaped = actions.reshape(count, *layout.action).astype(self.envs[0].action_space.dtype)
         next_obs, scalars, starts = np.empty((count, layout.obs_size)), [], {}
         is_plain = layout.obs == (("", (layout.obs_size,)),)
         for lane, env in enumerate(self.envs[:count]):
             seen, reward, terminated, truncated, _ = env.step(shaped[lane])
+            truncated = truncated or (cuts is not None and cuts[lane])
             next_obs[lane] = seen if is_plain else flatten(layout, seen, 1)
             scalars.append(
                 (
@@ -91,6 +93,8 @@ class Singles:
 class _Batched:
     """Envs that step all their lanes in one call. Subclasses say how episodes restart."""
 
+    resets_at_will = False
+
     def __init__(self, make: Callable[..., Any], layout: Layout) -> None:
         self._make, self._layout = make, layout
         self._env: Any = None
@@ -100,7 +104,7 @@ class _Batched:
         self._ended = np.zeros(self._env.num_envs, bool)
         return flatten(self._layout, self._env.reset(seed=seed)[0], self._env.num_envs)
 
-    def step(self, actions: np.ndarray) -> Outcome:
+    def step(self, actions: np.ndarray, cuts: np.ndarray | None = None) -> Outcome:
         space = getattr(self._env, "single_action_space", self._env.action_space)
         shaped = actions.reshape(len(actions), *self._layout.action).astype(space.dtype)
         seen, reward, *flags, info = self._env.step(shaped)
@@ -108,6 +112,8 @@ class _Batched:
             flatten(self._layout, seen, len(actions)),
             np.array(flags, bool),
         )
+        if cuts is not None and self.resets_at_will:
+            truncated |= cuts
         outcome = Outcome(obs, np.array(reward, float), terminated, truncated, obs.copy())
         return self._restarted(outcome, terminated | truncated, info)
 
@@ -135,6 +141,8 @@ class SameStep(_Batched):
 
 
 class NoAutoreset(_Batched):
+    resets_at_will = True
+
     def _restarted(self, outcome: Outcome, ended: np.ndarray, info: Mapping[str, Any]) -> Outcome:
         if ended.any():
             seen, _ = self._env.reset(options={"reset_mask": ended})
@@ -144,6 +152,8 @@ class NoAutoreset(_Batched):
 
 class Pool(_Batched):
     """EnvPool, which takes its seed when it is made. Ended lanes are reset at once."""
+
+    resets_at_will = True
 
     def reset(self, seed: int, count: int) -> np.ndarray:
         self.close()

@@ -34,7 +34,9 @@ class Worker:
         self._training, self._scoring = make(True), make(False)
         self._actor, self._horizon, self._beat = actor, horizon, beat
 
-    def start(self, seed: int, own: slice, lanes: int) -> None:
+    def start(self, seed: int, own: slice, lanes: int, steps: int) -> None:
+        """`steps` is how many each lane has taken before."""
+        self._ages, self._steps = np.zeros(lanes, int), steps
         random.seed(seed + own.start)  # for envs that draw from the global generators
         np.random.seed(seed + own.start)
         self._own, self._rng = own, np.random.default_rng(seed)
@@ -50,7 +52,11 @@ class Worker:
         act, rows = self._actor.wander if at_random else self._actor.explore, []
         for normal in self._rng.standard_normal((steps, *self._noise.shape), self._actor.dtype):
             actions, self._noise = np.asarray(act(policy, self._obs, self._noise, normal))
-            after = checked(self._training.step(actions[self._own]))
+            self._ages += 1
+            cuts = self._actor.exploration.is_overdue(self._ages, self._steps)[self._own]
+            after = checked(self._training.step(actions[self._own], cuts))
+            self._ages[self._own] *= ~(after.terminated | after.truncated)
+            self._steps += 1
             columns = (self._obs[self._own], actions[self._own], after.reward, after.next_obs)
             row = np.column_stack((*columns, after.terminated, after.truncated))
             if after.skipped is not None:  # no transition, so the one that ended stands in again
