@@ -46,6 +46,8 @@ def resolve(reference: Any, key: str) -> Any:
             "folder cannot "
             f"hold. Give it again, or name it as {key}=module:attribute"
         )
+    if ".py:" in reference:
+        raise InputError(f"{key}: name the module, not its file: {reference.replace('.py:', ':')}")
     if os.getcwd() not in sys.path:
         sys.path.append(os.getcwd())
     with blamed_on(f"{key}: cannot import {reference}"):

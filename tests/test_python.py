@@ -13,6 +13,8 @@ from helpers import REPLAY, SMALL, arguments, summary_of
 import dpgjax
 from dpgjax.cli import commands
 from dpgjax.cli.train import main
+from dpgjax.config.experiment import load_config
+from dpgjax.config.grid import configure, expand
 
 
 def test_run_takes_a_live_env_network_and_optimiser(tmp_path):
@@ -104,3 +106,37 @@ def test_fit_stops_at_a_return_and_under_vmap_each_run_at_its_own():
 def test_an_unset_algorithm_suits_the_env_and_the_other_keys(changes, algorithm):
     _, config = dpgjax.from_config({"env.name": "Pendulum-v1"}, changes)
     assert (config.algorithm, config.gamma) == (algorithm, 0.99 if config.replays else 0.975)
+
+
+def saved(*overrides):
+    return load_config({"env.name": "Pendulum-v1"}, overrides).as_plain()
+
+
+@pytest.mark.parametrize(
+    "axis",
+    [
+        "algorithm=[td3,replay-dpg,dpg-td]",
+        "eval.every=[100,200]",
+        "data.path=[a,b]",
+        "stop.seconds=[1,2]",
+    ],
+)
+def test_a_saved_sweep_gives_the_same_configurations(axis):
+    config = load_config({"env.name": "Pendulum-v1"}, [f"sweep.{axis}"])
+    again = load_config(config.as_plain())
+    assert configure(again, expand(again)) == configure(config, expand(config))
+
+
+@pytest.mark.parametrize("change", ["algorithm=td3", "algorithm=noidpg-td", "stop.seconds=9"])
+def test_a_saved_configs_defaults_give_way_and_its_own_keys_do_not(change):
+    assert load_config(saved("gamma=0.5"), [change]).as_plain() == saved("gamma=0.5", change)
+
+
+def test_runs_that_stopped_apart_go_on_as_unbroken_ones(tmp_path):
+    job = {"sweep.stop.return": [-2000, 0], "confirm_seeds": 0}
+    dpgjax.run("fast/pendulum", job | {"iterations": 100}, out=tmp_path / "a")
+    longer = dpgjax.run(None, {"iterations": 200}, out=tmp_path / "a", resume=True)
+    assert (
+        longer["runs"]
+        == dpgjax.run("fast/pendulum", job | {"iterations": 200}, out=tmp_path / "b")["runs"]
+    )

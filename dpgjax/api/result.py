@@ -1,6 +1,5 @@
 """What `fit` returns."""
 
-import dataclasses
 import os
 from pathlib import Path
 from typing import Any, NamedTuple, Self
@@ -15,9 +14,8 @@ from dpgjax.api.trained import Trial
 from dpgjax.config.experiment import Config, Overrides, plain
 from dpgjax.config.schema import with_key
 from dpgjax.config.settings import Settings
-from dpgjax.core.trees import Key, Tree, pytree, take
-from dpgjax.envs.interface import Env
-from dpgjax.envs.registry import make_env
+from dpgjax.core.trees import Key, pytree, take
+from dpgjax.envs.registry import as_config
 from dpgjax.errors import InputError
 from dpgjax.export.files import export
 from dpgjax.models.policies import Policy
@@ -44,27 +42,12 @@ class Origin(NamedTuple):
     def config(self) -> Config:
         values = self.settings.given() | {"algorithm": self.settings.algorithm}
         values |= {
-            "env": _env_section(self.job.env),
+            "env": as_config(self.job.env),
             "seed": int(jax.random.key_data(self.key)[-1]),
         }
         if self.loader.data(self.settings) is not None and self.settings.data.path is None:
             values = with_key(values, "data.path", f"{LIVE}Transitions")
         return Config.parse(plain(values, keep_objects=True))
-
-
-def _env_section(env: Tree) -> dict[str, Any]:
-    """A name and the params that differ from its defaults, where they would make this env again."""
-    if not isinstance(env, Env) or env.name is None:
-        is_named = env is not None and getattr(env, "is_named", False)
-        return {"name": env.name, "params": env.params} if is_named else {"name": env}
-    defaults, params = make_env(env.name).params, {}
-    for field in dataclasses.fields(env.params):
-        ours: Any = getattr(env.params, field.name)
-        if not np.array_equal(ours, getattr(defaults, field.name)):
-            params[field.name] = vars(ours) if dataclasses.is_dataclass(ours) else ours  # type: ignore[arg-type]
-    for name, drawn in getattr(env, "ranges", {}).items():
-        params = with_key(with_key(params, name, None), name, {drawn.kind: drawn.ends})
-    return {"name": env.name, "params": params}
 
 
 @pytree

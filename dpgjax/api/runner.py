@@ -20,12 +20,12 @@ from dpgjax.config.experiment import (
     load_config,
     parse_overrides,
     plain,
-    read_source,
 )
 from dpgjax.config.grid import configure, expand
 from dpgjax.config.sections import Start
 from dpgjax.errors import InputError
-from dpgjax.store.folder import Folder, Manifest
+from dpgjax.store import migrations
+from dpgjax.store.folder import MANIFEST, Folder, Manifest
 
 BUDGET, PATHS = ("iterations", "stop."), ("data.path", "start.path")
 MAY_CHANGE = (*BUDGET, *PATHS, "checkpoint.", "tensorboard", "env.timeout_s")
@@ -50,7 +50,7 @@ def run(
 
     It calls `tune_cpu`, and turns on JAX's compilation cache if no other is set.
     """
-    changes = flatten_each(parse_overrides(overrides)) | ({} if env is None else {"env.name": env})
+    changes = changes_of(overrides, env)
     if resume and out is None:
         raise InputError("--resume: name the run folder with --out")
     folder = None if out is None else Folder(out)
@@ -85,6 +85,17 @@ def run(
     return Summary(summary, folder, resolved)
 
 
+def changes_of(overrides: Overrides, env: Any) -> dict[str, Any]:
+    """By dotted key. A live env is recorded by its name and params, if it has a name."""
+    changes = flatten_each(parse_overrides(overrides))
+    if env is None:
+        return changes
+    from dpgjax.envs.registry import as_config
+
+    section = plain(as_config(env), keep_objects=True)
+    return {"env.params": {}} | flatten_each({"env": section}) | changes
+
+
 @contextlib.contextmanager
 def started(config: Config) -> Iterator[None]:
     from dpgjax.machine import mending_the_cache, tune_cpu, use_compilation_cache
@@ -106,17 +117,8 @@ def _config_of_start(changes: dict[str, Any]) -> dict[str, Any]:
     values: dict[str, Any] = Folder(start.path).run_config(start.run).as_plain() | {"start": {}}
     if "env.name" in changes:
         values["env"] = {}
-    return _with_new_budget(values, changes)
-
-
-def _with_new_budget(values: dict[str, Any], changes: dict[str, Any]) -> dict[str, Any]:
-    """A saved config spells out its default length, which must give way to a budget."""
-    if "iterations" in changes:
-        return defaults.without(values, {"stop.when_level", "stop.env_steps", "stop.seconds"})
-    if changes.get("stop.env_steps") or changes.get("stop.seconds"):
-        return defaults.without(
-            values, {"iterations", "stop.when_level", "stop.env_steps", "stop.seconds"}
-        )
+    if Folder(start.path).read_json(MANIFEST)["format"] == 1:  # a new run needs none of its habits
+        values = defaults.without(values, migrations.SETTINGS.keys())
     return values
 
 
@@ -124,12 +126,13 @@ def _resumed(
     source: ConfigSource, changes: dict[str, Any], folder: Folder, manifest: Manifest
 ) -> Config:
     """The config to go on with. It may differ from the run's only in what changes no iteration."""
-    saved, values = manifest.load_config(), read_source(source)
-    if values == folder.read_config():
-        values = _with_new_budget(values, changes)
-    config = load_config(values, changes)
+    saved, config = manifest.load_config(), load_config(source, changes)
+    if lost := saved.sweep.keys() - config.sweep.keys():
+        raise InputError(f"--resume: the run sweeps {lost.pop()}, which cannot now be set")
     # What the run recorded stands in for any key left unset, whose default may have moved since.
-    given, own = flatten(plain(config.given())), (*BUDGET, "sweep", "env.params")
+    given = flatten(plain(config.given()))
+    has_budget = any(key.startswith(BUDGET) for key in given)
+    own = ("sweep", "env.params", *(BUDGET if has_budget else ()))
     recorded = flatten(manifest.config).items()
     config = config.replace({k: v for k, v in recorded if k not in given and not k.startswith(own)})
     before, after = flatten(saved.as_plain()), flatten(config.as_plain())

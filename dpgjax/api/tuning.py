@@ -6,16 +6,14 @@ import time
 from collections.abc import Iterator
 from typing import Any
 
-from dpgjax.api.runner import new_name, started
+from dpgjax.api.runner import changes_of, new_name, started
 from dpgjax.api.summary import Summary
 from dpgjax.config.experiment import (
     Config,
     ConfigSource,
     Overrides,
     flatten,
-    flatten_each,
     load_config,
-    parse_overrides,
     plain,
 )
 from dpgjax.config.grid import run_seeds
@@ -43,7 +41,7 @@ def tune(
     is where the search starts. The folder holds the winner's runs, and winner.yaml its settings.
     """
     clock = time.monotonic()
-    changes = flatten_each(parse_overrides(overrides)) | ({} if env is None else {"env.name": env})
+    changes = changes_of(overrides, env)
     if resume and out is None:
         raise InputError("--resume: name the run folder with --out")
     record = (
@@ -123,16 +121,17 @@ def _confirm(config: Config, folder: Folder, progress: bool | None) -> Summary:
     from dpgjax.search.sweep import FRESH_EPISODES, Sweep
 
     found = folder.read_json(TUNING)["found"]
-    ends = {
-        "stop": {"seconds": None, "env_steps": None},
-        "iterations": found["iterations"],
-        "tune": {},
-    }
+    given = config.given()  # a length or a number of seeds that the user set is kept to
+    is_free = "iterations" not in given or found["goal"] == "time"
+    iterations = found["iterations"] if is_free else min(found["iterations"], config.iterations)
+    ends: dict[str, Any] = {"stop.seconds": None, "iterations": iterations, "tune": {}}
     winner = config.single(
         found["params"] | ends | ({"stop.return": None} if found["goal"] == "time" else {})
     )
     fresh = {"seed": run_seeds(config.seed, 2)[1], "eval.seed": config.eval.seed ^ FRESH_EPISODES}
-    final = winner.replace(fresh | {"seeds": config.confirm_seeds or found["seeds"]})
+    final = winner.replace(
+        fresh | {"seeds": config.confirm_seeds or given.get("seeds", found["seeds"])}
+    )
 
     def amend(summary: dict[str, Any]) -> dict[str, Any]:
         folder.write_text("winner.yaml", dump_yaml(winner.replace({"seeds": 1}).as_plain()))

@@ -72,7 +72,8 @@ def report(options: argparse.Namespace) -> None:
 
     folder = Folder(options.folder)
     write_report(folder, options.tensorboard, options.figures)
-    print(folder.path / "report.html")
+    for name in ["report.html", *["figures"] * bool(options.figures)]:
+        print(folder.path / name)
 
 
 COMMANDS = {command.__name__: command for command in (evaluate, rollout, export, report)}

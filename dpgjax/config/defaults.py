@@ -82,7 +82,7 @@ _DDPG = _TD3 | {
 }
 PROFILES: dict[str, Mapping[str, Any]] = {"replay-dpg": _REPLAY_DPG, "td3": _TD3, "ddpg": _DDPG}
 # Keys whose value changes other keys' defaults, and those other keys.
-DECISIVE = {"algorithm", "data.path", "stop.env_steps", "stop.seconds", "iterations"}
+DECISIVE = {"algorithm", "data.path", "stop.env_steps", "stop.seconds", "iterations", "eval.every"}
 VARYING = {"algorithm", "probes", "stop.when_level", *_REPLAY_DPG, *_DDPG}
 
 
@@ -94,13 +94,18 @@ def _dotted(values: Any, prefix: str = "") -> dict[str, Any]:
     return flat
 
 
+def sets_any(values: Mapping[str, Any], keys: Collection[str]) -> bool:
+    """Whether any of these keys or sections is set, swept or tuned."""
+    names = [name.removeprefix("sweep.").removeprefix("tune.space.") for name in _dotted(values)]
+    return any(f"{name}.".startswith(f"{key}.") for name in names for key in keys)
+
+
 def choose(values: Mapping[str, Any], can_branch: bool = True) -> str:
     """What an unset `algorithm` means, beside these values."""
     given = _dotted(values)
 
     def asks(keys: tuple[str, ...]) -> bool:
-        names = [name.removeprefix("sweep.") for name in given]
-        return any(f"{name}.".startswith(f"{key}.") for name in names for key in keys)
+        return sets_any(values, keys)
 
     swept = given.get("sweep.algorithm")
     if isinstance(swept, list) and swept and swept[0] in ALGORITHMS:
@@ -111,7 +116,8 @@ def choose(values: Mapping[str, Any], can_branch: bool = True) -> str:
     if asks(COMPATIBLE_ONLY) or not (
         asks(REPLAY_ONLY) or (is_plain and not asks(_SUITS_COMPATIBLE))
     ):
-        return "noidpg-td" if given.get("data.path") is None else "dpg-tdc"
+        is_logged = given.get("data.path") is not None or "sweep.data.path" in given
+        return "dpg-tdc" if is_logged else "noidpg-td"
     return "replay-dpg"
 
 
@@ -130,7 +136,7 @@ def missing(values: Mapping[str, Any]) -> dict[str, Any]:
     if given.get("stop.env_steps") is not None or given.get("stop.seconds") is not None:
         found["iterations"] = ENDLESS
     elif algorithm not in (*COMPATIBLE, "ddpg", "td3") and not logged:
-        found["stop.when_level"] = not {"iterations", "eval.every"} & given.keys()
+        found["stop.when_level"] = "iterations" not in given and given.get("eval.every") is None
     is_section = [
         name for name, value in values.items() if not isinstance(value, Mapping | Section)
     ]

@@ -33,6 +33,7 @@ Overrides: TypeAlias = Mapping[str, Any] | Sequence[str]
 _PACKAGE = Path(__file__).parent.parent
 # A wheel holds the configs inside the package, and a checkout beside it.
 SHIPPED = _PACKAGE / "configs" if (_PACKAGE / "configs").is_dir() else _PACKAGE.parent / "configs"
+NEW_ALGORITHMS = {"sweep.algorithm", "tune.algorithms"}
 RANGE_KEYS = {"uniform", "log_uniform", "count"}
 
 
@@ -125,7 +126,7 @@ class Config(Settings):
         if not self.sweep.keys() & defaults.DECISIVE:
             return values
         given = flatten(plain(self.given()))  # the rest differ from one configuration to the next
-        is_open = "algorithm" in self.sweep or "data.path" in self.sweep
+        is_open = "algorithm" in self.sweep
         return defaults.without(
             values, defaults.VARYING - given.keys() - (set() if is_open else {"algorithm"})
         )
@@ -137,8 +138,11 @@ class Config(Settings):
             if any("count" not in x and isinstance(x, dict) for x in (axes or {}).values())
             else None
         )
-        chosen = {} if "data.path" in params else {"algorithm": self.algorithm}
-        values = self.given() | chosen | {"sweep": dict(axes or {}), "samples": samples}
+        values = self.given() | {
+            "algorithm": self.algorithm,
+            "sweep": dict(axes or {}),
+            "samples": samples,
+        }
         for key, value in params.items():
             values = with_key(values, key, value)
         return self.parse(values)
@@ -209,11 +213,28 @@ def parse_overrides(overrides: Overrides) -> dict[str, Any]:
     return parsed
 
 
+def _loosened(values: dict[str, Any], changes: Mapping[str, Any]) -> dict[str, Any]:
+    """A saved config spells out its defaults. They give way to a new algorithm or length."""
+    flat, algorithm = flatten(values), values.get("algorithm")
+    if not flat.keys() >= {"confirm_seeds", "distributed.process_id", "algorithm"}:
+        return values
+    keys = set()
+    if changes.get("algorithm", algorithm) != algorithm or changes.keys() & NEW_ALGORITHMS:
+        keys = defaults.VARYING - {"algorithm"}
+    if changes.keys() & {"iterations", "stop.env_steps", "stop.seconds"}:
+        keys |= {"iterations", "stop.when_level"}
+    bare = {"algorithm": algorithm, "data": {"path": flat.get("data.path")}}
+    usual = flatten(plain(Settings.parse(bare))) if keys else {}
+    filled = {key for key in keys if flat.get(key) in (usual.get(key), defaults.ENDLESS)}
+    return defaults.without(values, filled | keys & {"stop.when_level"})
+
+
 def load_config(source: ConfigSource, overrides: Overrides = ()) -> Config:
     values: dict[str, Any] = {}
     for key, value in flatten(read_source(source)).items():
         values = with_key(values, key, value)
     changes = flatten_each(parse_overrides(overrides))
+    values = _loosened(values, changes)
     for key, value in changes.items():
         # A key that is set outright is no longer swept, unless these overrides sweep it too.
         if isinstance(values.get("sweep"), Mapping) and f"sweep.{key}" not in changes:

@@ -253,7 +253,7 @@ class Replay(Section):
     """The step-to-step correlation of the noise. It explores further, and biases n-step returns."""
     cuts_early: bool = True
     """Cut training's episodes at 100 steps at first, and one step later for each 8 of an env's."""
-    scouts: Fraction = 0.08
+    scouts: Fraction = 0.04
     """The share of envs whose noise is large and persists, to find sparse rewards."""
     critics: Annotated[Count, Field(le=16)] | None = None
     """Q networks, whose least value is the target. Auto: 2 if episodes terminate, else 1."""

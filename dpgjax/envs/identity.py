@@ -59,7 +59,7 @@ def _program(env: Env) -> str:
         space = simulator.action_space(params)
         return obs, space.low, space.high, step(key, state, action, params)[:4]
 
-    action = jax.ShapeDtypeStruct(env.layout.action, float)
+    action = jax.ShapeDtypeStruct(env.layout.action, jax.numpy.result_type(float))
     key = jax.eval_shape(jax.random.key, 0)
     return digest(jax.jit(reset_and_step).lower(key, action, env.params).as_text())
 

@@ -189,10 +189,30 @@ def _like(default: Any, value: Any, key: str) -> Any:
         raise InputError(f"{key}: {value!r} should hold numbers")
     if isinstance(default, int | float):
         if array.ndim > 0:
-            raise InputError(f"{key}: {value!r} should be one number")
+            raise InputError(
+                f"{key}: {value!r} should be one number. To try several, use sweep.{key}"
+            )
         if isinstance(default, int) and not (float(array).is_integer() and abs(array) < 2**31):
             raise InputError(f"{key}: {value!r} should be a whole number below 2^31")
         return type(default)(array)
     if isinstance(default, tuple):
         return tuple(np.atleast_1d(array).tolist())
     return array.astype(float if default is None else np.asarray(default).dtype)
+
+
+def as_config(env: Tree) -> dict[str, Any]:
+    """A name and the params that differ from its defaults, where they would make this env again."""
+    if not isinstance(env, Env) or env.name is None:
+        is_named = env is not None and getattr(env, "is_named", False)
+        return {"name": env.name, "params": env.params} if is_named else {"name": env}
+    defaults = make_env(env.name).params
+    params: dict[str, Any] = {}
+    for field in dataclasses.fields(env.params):
+        ours: Any = getattr(env.params, field.name)
+        if not np.array_equal(ours, getattr(defaults, field.name)):
+            params[field.name] = dict(vars(ours)) if dataclasses.is_dataclass(ours) else ours  # type: ignore[arg-type]
+    for name, drawn in getattr(env, "ranges", {}).items():
+        *parents, last = name.split(".")
+        inner = functools.reduce(lambda node, key: node.setdefault(key, {}), parents, params)
+        inner[last] = {drawn.kind: drawn.ends}
+    return {"name": env.name, "params": params}

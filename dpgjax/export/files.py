@@ -101,7 +101,9 @@ def _as_c(policy: Policy) -> bytes:
         policy.step_flat, {"carry": carry, "obs": layout.obs_size}, ["carry", "action"]
     )
     # A name must not end the comment that it stands in.
-    entries = ", ".join(f"{ascii(name or 'obs')[1:-1]} {list(shape)}" for name, shape in layout.obs)
+    entries = ", ".join(
+        f"{ascii(name or 'obs')[1:-1]}{list(shape) or ''}" for name, shape in layout.obs
+    )
     sizes = {
         "obs": layout.obs_size,
         "action": layout.action_size,

@@ -138,6 +138,9 @@ def sensitivity(ranking: list[Row]) -> Figure:
         one.scatter(*zip(*dots, strict=True), s=12, color="0.6", alpha=0.6)
         line = "-" if numeric and len(values) <= MOST_CELLS else ""
         one.plot(*zip(*leaders, strict=True), marker="o", markersize=4, linestyle=line)
+        for row in {repr(row["params"][key]): row for row in reversed(scored)}.values():
+            if row["low"] is not None and row["iqm"] >= worst and len(values) <= MOST_CELLS:
+                one.vlines(place[repr(row["params"][key])], row["low"], row["high"], alpha=0.5)
         lost = sorted(set(place.values()) - {x for x, _ in leaders})
         one.plot(lost, [worst - 0.05 * (best - worst)] * len(lost), "x", color="tab:red")
         if not numeric:

@@ -111,14 +111,17 @@ def _verdict(summary: Row) -> list[str]:
     if ranking[0]["low"] is None:
         lines = ["With under 3 seeds the leaders cannot be told apart. Raise seeds."]
     elif tied > 1:
-        lines = [f"The {tied:,} marked = cannot be told apart from the first."]
+        lines = [f"The leading {tied:,}, marked = in the ranking, cannot be told apart."]
     else:
         lines = ["The first is clear of the rest, on the same test episodes."]
-    lines.append(f"Winner, in winner.yaml: {label(winner['params'])}.")
+    lines.append(
+        f"{'Leader' if tied > 1 else 'Winner'}, in winner.yaml: {label(winner['params'])}."
+    )
     if (fresh := winner["confirmation"]) is not None:
         lines.append(
             f"In {len(fresh['runs'])} runs on fresh seeds and episodes its "
-            f"{'normalised ' * bool(summary['overall'])}IQM is {number(fresh['iqm'])} "
+            f"{'normalised ' * bool(summary['overall'])}interquartile mean "
+            f"is {number(fresh['iqm'])} "
             f"({interval(fresh)}), and {fresh['divergence_rate']:.0%} diverged."
         )
     return lines

@@ -93,6 +93,12 @@ def is_finished(snapshot: Snapshot | None, schedule: Schedule, same_goal: bool) 
     )
 
 
+def was_left_behind(snapshot: Snapshot) -> bool:
+    """Whether any run met its goal before the others of its batch ended."""
+    is_behind = snapshot["status.iterations"] < snapshot["reached"][0]
+    return bool((snapshot["status.stopped"] & is_behind).any())
+
+
 def group_means(returns: np.ndarray) -> np.ndarray:
     parts = np.array_split(returns, min(EPISODE_GROUPS, returns.shape[1]), axis=1)
     return np.stack([part.mean(axis=1, dtype=float) for part in parts], axis=1)

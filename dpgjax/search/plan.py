@@ -164,7 +164,7 @@ def measured(settings: Settings, jobs: dict[int, Job], data: Transitions | None)
 def _lane_bytes(settings: Settings, job: Job, shapes: Run) -> int:
     """About what one simulator step and the networks' passes over it hold at once."""
     state = shapes.state
-    obs = jax.ShapeDtypeStruct((1, len(state.policy.scaler.shift)), float)
+    obs = jax.ShapeDtypeStruct((1, len(state.policy.scaler.shift)), state.policy.scaler.shift.dtype)
     features = jax.eval_shape(
         lambda agent, x: job.trainer.agent.explorer(agent).encode(x), state.agent, obs
     )

@@ -103,7 +103,7 @@ class Outcome(NamedTuple):
         """A difference counts only if it stands out from the test episodes' noise."""
         (best, last), first = self.groups(row), record["untrained_return"]
         returns, errors = (self.arrays[f"history.{name}"][row] for name in ("return", "td_error"))
-        found, gain = [], record["return"] - first
+        found, gain = [], record["return"] - (first if math.isfinite(first) else returns[0])
         if "untrained" in self.arrays:
             noise = T_95 * standard_error(best - self.arrays["untrained"][row])
             if gain <= noise + 1e-6 * abs(first):

@@ -19,7 +19,7 @@ from dpgjax.core.transitions import BLOCK
 from dpgjax.errors import EnvError, InputError, Interrupted, import_extra
 from dpgjax.report.terminal import ProgressBar
 from dpgjax.search import continuity, ranking
-from dpgjax.search.batch import Batch, Callback, Watcher, is_finished, notify
+from dpgjax.search.batch import Batch, Callback, Watcher, is_finished, notify, was_left_behind
 from dpgjax.search.host_engine import HostPrograms
 from dpgjax.search.hosts import is_leader, on_leader
 from dpgjax.search.placement import batch_size
@@ -120,7 +120,9 @@ class Sweep:
                 ProgressBar(len(manifest.seeds), progress if is_leader() else False)
             )
             if "algorithm" not in self.config.given() and "algorithm" not in self.config.sweep:
-                self.bar.say(f"algorithm is unset, so it is {self.config.algorithm}.")
+                self.bar.say(
+                    f"Training with {self.config.algorithm}, the default for this env and config."
+                )
             self._imports.start()
             try:
                 for index, runs in enumerate(manifest.batches):
@@ -131,7 +133,8 @@ class Sweep:
                     )
                 summary = self.amend(self._summarise())
             except (Interrupted, EnvError) as error:
-                resume = f"python -m dpgjax.train --resume --out {self.folder.quoted}"
+                command = "dpgjax tune" if self.is_tuned else "dpgjax.train"
+                resume = f"python -m {command} --resume --out {self.folder.quoted}"
                 raise type(error)(
                     f"{error}. What was trained is saved. To go on: {resume}"
                 ) from error
@@ -181,6 +184,8 @@ class Sweep:
         if self.trained is not None:
             snapshot = recorder.save(self.trained)
         same_goal = snapshot is not None and self.goal in snapshot.get("goal", ())
+        if snapshot is not None and not same_goal and was_left_behind(snapshot):
+            snapshot = None  # its runs share a clock, so they go further only from the start
         if snapshot is None or not is_finished(snapshot, group.schedule, same_goal):
             programs = self._programs(group, 0 if snapshot is None else int(snapshot["reached"][0]))
             self._imports.join()

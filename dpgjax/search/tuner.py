@@ -14,6 +14,7 @@ import optuna
 from optuna.distributions import BaseDistribution, CategoricalDistribution, FloatDistribution
 
 from dpgjax.config.build import Schedule
+from dpgjax.config.defaults import REPLAY_ONLY, sets_any
 from dpgjax.config.experiment import Config
 from dpgjax.config.grid import is_whole, run_seeds
 from dpgjax.config.search_space import Space, search_space
@@ -124,15 +125,11 @@ class Tuner:
 
     def _algorithms(self) -> Sequence[str]:
         config = self.config
-        is_open = "algorithm" not in config.given() and config.algorithm == "replay-dpg"
-        is_open &= not (
-            self.is_hosted
-            or config.data.path
-            or {"replay"} & {*config.given(), *(x.split(".")[0] for x in config.tune.space)}
-        )
-        return config.tune.algorithms or (
-            ("replay-dpg", "noidpg-td") if is_open else (config.algorithm,)
-        )
+        given = config.given()
+        is_open = "algorithm" not in given and config.algorithm == "replay-dpg"
+        is_open &= not (self.is_hosted or config.data.path or sets_any(given, REPLAY_ONLY))
+        both = ("replay-dpg", "noidpg-td")
+        return config.tune.algorithms or (both if is_open else (config.algorithm,))
 
     def _arm(self, config: Config, fixed: Collection[str]) -> Arm:
         rates = {

@@ -7,7 +7,7 @@ import numpy as np
 from dpgjax.config.schema import with_key
 
 # The values that keep a format-1 run what it was, for the keys that it did not have.
-_SETTINGS = {"warmup.adapt": False, "eval.picks_on_logs": True}
+SETTINGS = {"warmup.adapt": False, "eval.picks_on_logs": True}
 _ARRAYS = {
     "iteration": "clock",
     "key_data": "key",
@@ -44,14 +44,14 @@ def manifest_from_1(stored: dict[str, Any]) -> dict[str, Any]:
     config, entries = stored["config"], stored["layouts"][0][0]
     has_log_and_env = config["data"]["path"] is not None and config["env"]["name"] is not None
     order = {"data.order": [name for name, _ in entries]} if has_log_and_env and entries[1:] else {}
-    for key, value in (_SETTINGS | order).items():
+    for key, value in (SETTINGS | order).items():
         config = with_key(config, key, value)
     return stored | {"config": config, "batches": stored["cohorts"], "envs": None, "home": None}
 
 
 def config_from_1(edited: dict[str, Any], migrated: dict[str, Any]) -> dict[str, Any]:
     """A format-1 config.yaml, with the keys that `manifest_from_1` added."""
-    for key in (*_SETTINGS, "data.order"):
+    for key in (*SETTINGS, "data.order"):
         section, name = key.split(".")
         if name in migrated[section]:
             edited = with_key(edited, key, migrated[section][name])
