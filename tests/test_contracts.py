@@ -73,7 +73,7 @@ def test_a_source_gives_true_transitions_and_only_a_terminal_state_cuts_them(nam
 
 @pytest.mark.parametrize("ends_at", [4, 1000])
 def test_three_step_returns_stop_at_an_end_and_survive_the_ring_wrapping(ends_at):
-    changes = {"replay": {"capacity": 500, "random_steps": 200, "return_steps": 3}}
+    changes = {"replay": {"capacity": 500, "random_steps": 200, "return_steps": 3, "scouts": 0}}
     batch = steps(trainer(changes, {"ends_at": ends_at, "bonus": 1e6}), 150)[2][1].batch
     age, later = batch.obs[..., 0], batch.next_obs[..., 0]
     np.testing.assert_array_equal(later, np.minimum(age + 3, min(ends_at, 5)))

@@ -23,8 +23,7 @@ def untrained(name, actor):
     return jax.jit(lambda key: algorithm.init(key).policy)(jax.random.key(0))
 
 
-def episode(name, policy):
-    env, key = dpgjax.make_env(name), jax.random.key(1)
+def episode(env, policy, key):
 
     def step(held, key):
         carry, obs, state = held
@@ -32,7 +31,7 @@ def episode(name, policy):
         return (carry, *env.step(key, state, action)[:2]), (obs, action)
 
     start = (policy.initial_carry(), *env.reset(key))
-    return jax.device_get(jax.lax.scan(step, start, jax.random.split(key, 100))[1])
+    return jax.lax.scan(step, start, jax.random.split(key, 100))[1]
 
 
 def c_actions(policy, observations, folder):
@@ -79,7 +78,9 @@ KINDS = [("linear", kind) for kind in ("identity", "polynomial", "rbf", "fourier
 def test_c_and_onnx_follow_the_policy_over_an_episode(name, model, kind, memory, tmp_path):
     features = {"kind": kind, "count": 32, "bins": 2 if memory else 10, "tilings": 4}
     policy = untrained(name, {"policy": model, "features": features} | memory)
-    observations, actions = episode(name, policy)
+    observations, actions = jax.device_get(
+        episode(dpgjax.make_env(name), policy, jax.random.key(1))
+    )
     assert actions.std() > 0.001
     for exported in (c_actions, onnx_actions):
         np.testing.assert_allclose(exported(policy, observations, tmp_path), actions, 1e-5, 1e-5)
@@ -92,8 +93,11 @@ def test_memory_removes_the_steady_error_of_a_hidden_load():
     for history in (0, 1):
         config = dpgjax.Settings().replace({"actor.history": history, "stop.env_steps": 60_000})
         policy = dpgjax.fit(jax.random.key(0), env, config).policy
-        obs, _ = episode("plants:Loaded", policy)
-        errors.append(np.abs(obs[-20:, 0]).mean())
+        obs, _ = jax.vmap(episode, (None, None, 0))(
+            env, policy, jax.random.split(jax.random.key(1), 64)
+        )
+        errors.append(np.abs(obs[:, -20:]).mean())
+    print("steady errors without memory, and with it:", errors)
     assert errors[1] < errors[0] / 5
 
 

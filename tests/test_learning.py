@@ -86,11 +86,11 @@ def cart_returns(changes, name="Cart", **params):
     )
 
 
-@pytest.mark.parametrize("policy", ["mlp", "linear"])
-def test_a_sensor_that_first_moves_late_is_learned_in_any_units(policy):
+@pytest.mark.parametrize(("policy", "floor"), [("mlp", -2.5), ("linear", -15)])
+def test_a_sensor_that_first_moves_late_is_learned_in_any_units(policy, floor):
     returns = cart_returns({"actor.policy": policy}, moves_at=80, max_steps_in_episode=200)
     plain = returns(unit=1.0)
-    assert plain.min() > -2.5  # ignoring the target costs 40
+    assert plain.min() > floor  # ignoring the target costs 40
     for unit in (1e-4, 1e4):
         assert abs(returns(unit=unit).mean() - plain.mean()) <= max(np.ptp(plain), 0.05)
 

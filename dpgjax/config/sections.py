@@ -253,11 +253,11 @@ class Replay(Section):
     """The step-to-step correlation of the noise. It explores further, and biases n-step returns."""
     cuts_early: bool = True
     """Cut training's episodes at 100 steps at first, and one step later for each 8 of an env's."""
-    scouts: Fraction = 0.04
+    scouts: Fraction = 0.08
     """The share of envs whose noise is large and persists, to find sparse rewards."""
     critics: Annotated[Count, Field(le=16)] | None = None
     """Q networks, whose least value is the target. Auto: 2 if episodes terminate, else 1."""
-    tau: Annotated[Annotated[Positive, Field(le=1)], TRACED] = 0.04
+    tau: Annotated[Annotated[Positive, Field(le=1)], TRACED] = 0.1
     """The share of the way that the target networks move with each of the actor's steps."""
     target_actor: bool = False
     """Choose the target's action with a slow copy of the actor."""

@@ -37,7 +37,7 @@ class Exploration:
         A poor policy soon gets stuck, as on its back, and would then learn mostly about that.
         """
         longest = FIRST_LENGTH + steps // LENGTH_GROWS_EVERY
-        return (age >= longest * (1 + 2 * self.is_scout(np.arange(self.lanes)))) & self.cuts_early
+        return (age >= longest) & ~self.is_scout(np.arange(self.lanes)) & self.cuts_early
 
     def is_scout(self, lane: Tree) -> Tree:
         return lane < self.scouts
