@@ -29,7 +29,7 @@ _REPLAY_DPG = {
     "actor.every": 2,
     "actor.average": 0.1,
     "actor.decay": 1.0,
-    "actor.decay_after": 20_000.0,
+    "actor.decay_after": 30_000.0,
     "actor.saturation_penalty": 2e-4,
     "critic.hidden": (128, 128),
     "critic.decay": 1.0,

@@ -257,7 +257,7 @@ class Replay(Section):
     """The share of envs whose noise is large and persists, to find sparse rewards."""
     critics: Annotated[Count, Field(le=16)] | None = None
     """Q networks, whose least value is the target. Auto: 2 if episodes terminate, else 1."""
-    tau: Annotated[Annotated[Positive, Field(le=1)], TRACED] = 0.1
+    tau: Annotated[Annotated[Positive, Field(le=1)], TRACED] = 0.06
     """The share of the way that the target networks move with each of the actor's steps."""
     target_actor: bool = False
     """Choose the target's action with a slow copy of the actor."""

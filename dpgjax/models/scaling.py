@@ -142,6 +142,7 @@ class Moments(NamedTuple):
     reward: Array
     leak: Array  # the mean of 1 - discount
     reward_size: Array  # the mean distance from what the value offset explains
+    reward_spread: Array  # the root mean square about the mean, which a rare prize moves more
 
 
 @pytree
@@ -155,7 +156,7 @@ class Running:
 
     def init(self, scaler: Scaler, sample: Transition) -> Moments:
         zeros, zero = jnp.zeros_like(scaler.shift), jnp.zeros(())
-        return self._add(Moments(zero, zeros, zeros, zeros, zero, zero, zero), sample)
+        return self._add(Moments(zero, zeros, zeros, zeros, zero, zero, zero, zero), sample)
 
     def _add(self, old: Moments, seen: Transition) -> Moments:
         rows = old.rows + len(seen.reward)
@@ -173,7 +174,8 @@ class Running:
         reward, leak = toward(old.reward, seen.reward), toward(old.leak, leaks)
         size = toward(old.reward_size, jnp.abs(seen.reward - leaks * reward / leak))
         second, fourth = root(old.second, seen.obs - mean, 2), root(old.fourth, seen.obs - mean, 4)
-        return Moments(rows, mean, second, fourth, reward, leak, size)
+        spread = root(old.reward_spread, seen.reward - reward, 2)
+        return Moments(rows, mean, second, fourth, reward, leak, size, spread)
 
     def update(
         self, state: Moments, scaler: Scaler, seen: Transition
@@ -182,5 +184,6 @@ class Running:
         excursions = new.fourth * (new.fourth / (KURTOSIS_LIMIT**0.5 * new.second + 1e-30))
         if self.scales:
             scaler = Scaler(new.mean, _as_scale(jnp.maximum(new.second, excursions), new.mean))
-        size = _as_scale(new.reward_size, new.reward) / jnp.sqrt(1 - self.gamma)
+        size = jnp.maximum(new.reward_size, new.reward_spread / 3)
+        size = _as_scale(size, new.reward) / jnp.sqrt(1 - self.gamma)
         return new, scaler, Units(size, new.reward / new.leak) if self.scales_rewards else None

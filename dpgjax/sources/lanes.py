@@ -15,7 +15,7 @@ from dpgjax.envs.rollouts import correlated
 from dpgjax.models.policies import Policy
 from dpgjax.sources.starts import Lanes, Starts, fresh_lanes
 
-SCOUT_CORRELATION, SCOUT_NOISE = 0.95, 1.5
+SCOUT_CORRELATION, SCOUT_NOISE = 0.95, 2.5
 FIRST_LENGTH, LENGTH_GROWS_EVERY = 100, 8  # of the longest episode, in steps of one lane
 RUNAWAY = 10.0  # times the size of a first step's reward
 
