@@ -1,4 +1,4 @@
-"""MuJoCo Playground: dpgjax's shipped configs, and Brax's SAC on Playground's own settings.
+"""MuJoCo Playground: dpgjax, and Brax's SAC on Playground's own settings.
 
 Each part is a whole process's worth of wall-clock time, compilation and evaluation included.
 """
@@ -16,10 +16,10 @@ from benchmarks import record
 MINUTES = 20
 
 
-def ours(config, overrides=()):
+def ours(config):
     started = time.monotonic()
     with tempfile.TemporaryDirectory() as out:
-        (run,) = dpgjax.run(config, overrides, out=out, progress=True)["runs"]
+        (run,) = dpgjax.run(config, out=out, progress=True)["runs"]
     return {"s": time.monotonic() - started, "return": run["return"], "steps": run["env_steps"]}
 
 
@@ -64,7 +64,7 @@ def brax_cheetah():
 
 PARTS = {
     "cartpole": lambda: ours("cartpole-swingup"),
-    "cheetah": lambda: ours("cheetah-run"),
+    "cheetah": lambda: ours({"env.name": "playground/CheetahRun", "stop.seconds": 110, "seed": 1}),
     "brax_cheetah": brax_cheetah,
 }
 

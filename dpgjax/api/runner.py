@@ -115,7 +115,7 @@ def _config_of_start(changes: dict[str, Any]) -> dict[str, Any]:
     )
     assert start.path is not None
     values: dict[str, Any] = Folder(start.path).run_config(start.run).as_plain() | {"start": {}}
-    if "env.name" in changes:
+    if changes.get("env.name", values["env"]["name"]) != values["env"]["name"]:
         values["env"] = {}
     if Folder(start.path).read_json(MANIFEST)["format"] == 1:  # a new run needs none of its habits
         values = defaults.without(values, migrations.SETTINGS.keys())

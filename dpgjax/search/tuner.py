@@ -11,17 +11,17 @@ from typing import Any
 import jax
 import numpy as np
 import optuna
-from optuna.distributions import BaseDistribution, CategoricalDistribution, FloatDistribution
 
 from dpgjax.config.build import Schedule
 from dpgjax.config.defaults import REPLAY_ONLY, sets_any
 from dpgjax.config.experiment import Config
-from dpgjax.config.grid import is_whole, run_seeds
-from dpgjax.config.search_space import Space, search_space
+from dpgjax.config.grid import run_seeds
+from dpgjax.config.search_space import search_space
 from dpgjax.core.transitions import BLOCK
 from dpgjax.envs.host.env import HostEnv
 from dpgjax.errors import InputError, Interrupted, RunError
 from dpgjax.report.terminal import ProgressBar
+from dpgjax.search.arms import Arm
 from dpgjax.search.plan import as_array, init_job, seed_keys
 from dpgjax.search.results import strict
 from dpgjax.search.supervisor import Supervisor
@@ -35,48 +35,6 @@ RUNS_PER_DEVICE = 8
 FINALISTS, PLAY_OFF_FROM = 4, 24
 
 
-def _distribution(key: str, axis: Any) -> BaseDistribution:
-    if isinstance(axis, list):
-        return CategoricalDistribution([json.dumps(value) for value in axis])
-    low, high = axis.get("uniform", axis.get("log_uniform"))
-    return FloatDistribution(low, high, log="log_uniform" in axis)
-
-
-def _decoded(key: str, value: Any) -> Any:
-    if isinstance(value, str):
-        return json.loads(value)
-    return round(value) if is_whole(key) else float(f"{value:.4g}")
-
-
-@dataclasses.dataclass
-class Arm:
-    """One algorithm's search."""
-
-    config: Config
-    space: Space
-    first: dict[str, Any]  # the searched keys' values to start from
-    study: optuna.Study
-    trials: list[Trial] = dataclasses.field(default_factory=list)
-    iterations: int = 0  # of a trial
-    seconds: float = 0.0  # spent on it
-
-    @property
-    def distributions(self) -> dict[str, BaseDistribution]:
-        return {key: _distribution(key, axis) for key, axis in self.space.items()}
-
-    def ends(self) -> list[dict[str, Any]]:
-        """Params at both ends of every range."""
-        return [
-            {
-                k: x[end]
-                if isinstance(x, list)
-                else _decoded(k, float(x.get("uniform", x.get("log_uniform"))[end]))
-                for k, x in self.space.items()
-            }
-            for end in (0, -1)
-        ]
-
-
 class Tuner:
     def __init__(
         self,
@@ -86,7 +44,7 @@ class Tuner:
         bar: ProgressBar,
         started: float,
     ) -> None:
-        self.config, self.folder, self.bar = config, folder, bar
+        self.config, self.folder, self.bar, self._leading = config, folder, bar, math.nan
         self.budget, self.supervisor = config.lookup("stop.seconds"), Supervisor(math.inf)
         self.target: Any = config.lookup("stop.return") if config.tune.goal == "time" else None
         self.runner = Runner(self.supervisor, self.target, self._show)
@@ -168,8 +126,6 @@ class Tuner:
     def _show(self) -> None:
         self.bar.show("tuning", min(self.spent / self.budget, 1), self._leading)
 
-    _leading = math.nan
-
     def seconds_to_target(self, arm: Arm, trial: Trial) -> float:
         """The seeds' mean, at the pace measured over all the trials of its structure."""
         iterations = np.mean(
@@ -181,7 +137,7 @@ class Tuner:
         return float(iterations * self._pace(arm, trial))
 
     def _pace(self, arm: Arm, trial: Trial) -> float:
-        sizes = [key for key, axis in arm.space.items() if isinstance(axis, list) or is_whole(key)]
+        sizes = list(filter(arm.is_structural, arm.space))
         alike = [
             x
             for x in arm.trials
@@ -203,27 +159,14 @@ class Tuner:
     def _tell(self, arm: Arm, trial: Trial) -> None:
         arm.trials.append(trial)
         self._leading = np.fmax(self._leading, trial.test_return)
-        params = {
-            k: json.dumps(x) if isinstance(arm.space.get(k), list) else x
-            for k, x in trial.params.items()
-        }
-        try:
-            told = optuna.trial.create_trial(
-                params=params, distributions=arm.distributions, value=self.value(arm, trial)
-            )
-        except ValueError:  # the first settings may lie outside the space
-            return
-        arm.study.add_trial(told)
+        arm.tell(trial, self.value(arm, trial))
 
     def _train(
         self, arm: Arm, params: list[dict[str, Any]], seconds: float, seeds: int, prunes: bool
     ) -> list[Trial]:
         """As one batch, if the params share a structure."""
         configs = [arm.config.replace(one) for one in params]
-        numbers = [
-            {k: x for k, x in end.items() if not isinstance(arm.space[k], list) and not is_whole(k)}
-            for end in arm.ends()
-        ]
+        numbers = [{k: x for k, x in end.items() if not arm.is_structural(k)} for end in arm.ends()]
         self.runner.prepare([configs[0], *(configs[0].replace(end) for end in numbers)], self.size)
         schedule = Schedule.of(configs[0], self.runner.job(configs[0]).trainer)
         gap = schedule.gap if self.target is None or configs[0].eval.every else BLOCK
@@ -261,23 +204,6 @@ class Tuner:
             )
         ]
 
-    def _propose(self, arm: Arm, count: int) -> list[dict[str, Any]]:
-        """Trials of one structure, so that they share a compiled batch."""
-        proposals: list[dict[str, Any]] = []
-        for _ in range(count):
-            asked = arm.study.ask(arm.distributions)
-            arm.study.tell(
-                asked, state=optuna.trial.TrialState.FAIL
-            )  # `_tell` adds it, as it was run
-            params = {key: _decoded(key, value) for key, value in asked.params.items()}
-            kept = {
-                k: x
-                for k, x in (proposals or [params])[0].items()
-                if isinstance(arm.space[k], list) or is_whole(k)
-            }
-            proposals.append(params | kept)
-        return proposals
-
     def _round(self, arm: Arm) -> None:
         started, left = self.spent, SEARCH_SHARE * self.budget - self.spent
         compiling = self.supervisor.seconds["compile_s"]
@@ -292,7 +218,7 @@ class Tuner:
             )
             count = max(1, min(count + count % 2, self.size // self.seeds, 2 + len(arm.trials)))
             trials = self._train(
-                arm, self._propose(arm, count), left, self.seeds, self.config.tune.method == "tpe"
+                arm, arm.propose(count), left, self.seeds, self.config.tune.method == "tpe"
             )
         arm.seconds += self.spent - started - (self.supervisor.seconds["compile_s"] - compiling)
         for trial in trials:
