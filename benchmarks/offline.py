@@ -37,7 +37,13 @@ def measure(name, seed, folder):
     logger = record.train(f"env.name={name}", *stop, f"seed={seed}", keep=Path(folder, name))
     arrays, logged = log_of(name, dpgjax.load_policy(Path(folder, name)))
     np.savez(log, **arrays)
-    summary = record.train(f"data.path={log}", f"env.name={name}", f"seed={seed}", "eval.every=1e6")
+    summary = record.train(
+        f"data.path={log}",
+        "algorithm=replay-dpg",
+        f"env.name={name}",
+        f"seed={seed}",
+        "eval.every=1e6",
+    )
     return {
         "the log's episodes": logged,
         "the logger without noise": logger["runs"][0]["return"],

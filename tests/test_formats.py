@@ -57,3 +57,12 @@ def test_the_first_fixture_opens_and_goes_on_learning(tmp_path):
     assert set(rows) < set((folder / "metrics.csv").read_text().splitlines())
     for old, new in zip(before["runs"], after["runs"], strict=True):
         assert new["final_return"] > old["final_return"]
+
+
+def test_a_format_2_folder_with_a_buffer_and_memory_opens_and_resumes(tmp_path):
+    folder = shutil.copytree(FIXTURES / "format-2", tmp_path / "run")
+    policy = dpgjax.load_policy(folder, which="last")
+    ours = policy.step(policy.initial_carry(), np.eye(2))[1]
+    np.testing.assert_allclose(ours.ravel(), np.loadtxt(folder / "actions.txt"), atol=1e-6)
+    (run,) = dpgjax.run(None, {"iterations": 100}, out=folder, resume=True)["runs"]
+    assert (run["status"], run["iterations"]) == ("ok", 100)

@@ -100,6 +100,8 @@ def test_fit_stops_at_a_return_and_under_vmap_each_run_at_its_own():
         ({"critic.curvature": "none"}, "noidpg-td"),
         ({"sweep.probes": ["none", "mirrored"]}, "noidpg-td"),
         ({"iterations": 3000}, "noidpg-td"),
+        ({"iterations": 3000, "replay.tau": 0.1}, "replay-dpg"),
+        ({"data.path": "log.npz"}, "dpg-tdc"),
         ({"iterations": 3000, "env.name": "gymnasium/Pendulum-v1"}, "replay-dpg"),
     ],
 )

@@ -110,15 +110,14 @@ def choose(values: Mapping[str, Any], can_branch: bool = True) -> str:
     swept = given.get("sweep.algorithm")
     if isinstance(swept, list) and swept and swept[0] in ALGORITHMS:
         return swept[0]
-    if not can_branch and not asks((*COMPATIBLE_ONLY, "probes")):
+    is_logged = given.get("data.path") is not None or "sweep.data.path" in given
+    if asks(REPLAY_ONLY) and not asks(COMPATIBLE_ONLY):
         return "replay-dpg"
+    if is_logged:
+        return "dpg-tdc"
     is_plain = given.get("actor.policy", "mlp") == "mlp" and "sweep.actor.policy" not in given
-    if asks(COMPATIBLE_ONLY) or not (
-        asks(REPLAY_ONLY) or (is_plain and not asks(_SUITS_COMPATIBLE))
-    ):
-        is_logged = given.get("data.path") is not None or "sweep.data.path" in given
-        return "dpg-tdc" if is_logged else "noidpg-td"
-    return "replay-dpg"
+    is_suited = can_branch and (asks(_SUITS_COMPATIBLE) or not is_plain)
+    return "noidpg-td" if is_suited or asks((*COMPATIBLE_ONLY, "probes")) else "replay-dpg"
 
 
 def missing(values: Mapping[str, Any]) -> dict[str, Any]:
