@@ -30,7 +30,7 @@ def steady_error(env, policy):
 
 def hidden_load():
     env = dpgjax.make_env("plants:Loaded")
-    runs = {k: fitted(env, **{"actor.history": k, "stop.env_steps": 100_000}) for k in (0, 2)}
+    runs = {k: fitted(env, **{"actor.history": k, "stop.env_steps": 200_000}) for k in (0, 1)}
     return {f"history {k}": steady_error(env, run.policy) for k, run in runs.items()}
 
 

@@ -9,3 +9,4 @@ actor: {policy: linear, features: {kind: tile, tilings: 10, bins: 10}, natural: 
 critic: {lr: 0.4, baseline_lr: 15, eta: 0.01, curvature: none}
 sampling: {restart: 0.003, correlation: 0.95}
 eval: {episodes: 1, test_episodes: 1}  # the task is deterministic
+warmup: {steps: 64}  # no sensor first moves later

@@ -5,3 +5,4 @@ iterations: 5000
 gamma: 0.99
 noise: 0.6
 sampling: {correlation: 0.9}
+warmup: {steps: 64}  # no sensor first moves later

@@ -14,3 +14,4 @@ actor:
 critic: {lr: 2, baseline_lr: 20, centering: 0.1}
 sampling: {restart: 0.02, correlation: 0.9}
 eval: {episodes: 128}
+warmup: {steps: 64}  # no sensor first moves later

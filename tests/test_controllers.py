@@ -91,7 +91,7 @@ def test_c_and_onnx_follow_the_policy_over_an_episode(name, model, kind, memory,
 def test_memory_removes_the_steady_error_of_a_hidden_load():
     env, errors = dpgjax.make_env("plants:Loaded"), []
     for history in (0, 1):
-        config = dpgjax.Settings().replace({"actor.history": history, "stop.env_steps": 60_000})
+        config = dpgjax.Settings().replace({"actor.history": history, "stop.env_steps": 200_000})
         policy = dpgjax.fit(jax.random.key(0), env, config).policy
         obs, _ = jax.vmap(episode, (None, None, 0))(
             env, policy, jax.random.split(jax.random.key(1), 64)

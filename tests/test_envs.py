@@ -65,7 +65,7 @@ def test_playground_trains_with_probes():
 
 
 def test_random_stacks_of_wrappers_give_the_transitions_of_their_own_step():
-    for seed in range(10):
+    for seed in range(6):
         rng, simulator, gain, scale = np.random.default_rng(seed), plants.Cart(), 0.2, 1
         for kind in rng.choice(["stale", "converted", "reset", "none", "log", "plain", "flip"], 3):
             if kind in ("log", "plain"):

@@ -86,7 +86,7 @@ def test_compiled_memory_is_the_state_and_a_constant_whatever_the_runs_length(ch
         return program.lower(jax.random.key(0)).compile().memory_analysis().temp_size_in_bytes
 
     short = temporary_bytes({"iterations": 2000})
-    assert temporary_bytes({"iterations": 10**8}) < short + 10_000
+    assert temporary_bytes({"iterations": 10**8, "eval.every": None}) < short + 10_000
     if changes is REPLAY:
         row = 4 * (2 + 1 + 1 + 2) + 2
         assert (

@@ -13,7 +13,7 @@ from dpgjax.models.scaling import Measurement
 @pytest.mark.parametrize("algorithm", ["dpg-td", "noidpg-td", "dpg-tdc"])
 def test_lqr_ends_within_1_percent_of_the_riccati_optimum(algorithm):
     _, config = dpgjax.from_config("lqr", {"algorithm": algorithm})
-    for seed, size in enumerate([(8, 4), (8, 4), (2, 1), (2, 1)], 200):
+    for seed, size in enumerate([(8, 4), (2, 1), (2, 1, 1.2)], 200):
         system = random_system(seed, *size)
         (result,) = fits(dpgjax.make_env("LQR", system), config, [seed])
         assert excess_cost(system, result.final_policy, config.gamma) < 0.01

@@ -145,7 +145,9 @@ def chase_log(tmp_path):
 def test_a_plain_log_needs_its_order_for_an_env_with_named_entries(chase_log, tmp_path):
     with pytest.raises(dpgjax.InputError, match=r"data\.order"):
         dpgjax.run(chase_log, out=tmp_path / "run")
-    (run,) = dpgjax.run(chase_log, ["data.order=[position,goal]"], out=tmp_path / "run")["runs"]
+    (run,) = dpgjax.run(
+        chase_log, ["data.order=[position,goal]", "iterations=20000"], out=tmp_path / "run"
+    )["runs"]
     assert run["return"] > -3
 
 
@@ -156,4 +158,4 @@ def test_the_simulator_picks_no_iterate_unless_asked_and_from_config_keeps_the_l
     changes = {"data.order": ["goal", "position"], "eval.picks_on_logs": picks, "batch_size": 16}
     (result,) = fits(*dpgjax.from_config(chase_log, changes), [0])
     assert (result.best_iteration == 3000) != picks  # in the wrong order, training only harms
-    assert result.state.source is None
+    assert result.table()["env_steps"].max() == 0

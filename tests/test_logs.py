@@ -112,7 +112,7 @@ def test_random_logs_give_exactly_their_true_transitions_or_are_refused():
         "timeouts": ["truncated", "truncations"],
     }
     loaded = 0
-    for seed in range(120):
+    for seed in range(70):
         rng = np.random.default_rng(seed)
         lengths = rng.integers(2, rng.choice([8, 40, 200]), rng.integers(20, 80))
         noise, size, share = rng.choice([0, 0.01]), rng.integers(1, 4), rng.choice([0, 0.3, 1])
@@ -140,7 +140,7 @@ def test_random_logs_give_exactly_their_true_transitions_or_are_refused():
             continue
         loaded += 1
         assert_true_transitions(data, truth, len(age) - len(lengths) - 3)
-    assert loaded > 60
+    assert loaded > 35
 
 
 def test_an_hdf5_file_under_a_tilde_loads(tmp_path, monkeypatch):

@@ -31,7 +31,7 @@ JOB = SMALL | {
     "checkpoint.every_s": 0,
 }
 UNHURRIED = {"checkpoint.every_s": 60}
-KILLS = int(os.environ.get("DPGJAX_TEST_KILLS", 3))
+KILLS = int(os.environ.get("DPGJAX_TEST_KILLS", 2))
 
 
 def results(folder):

@@ -19,6 +19,14 @@ POOR = SMALL | {
     "actor.lr": 1e-4,
 }
 SEARCH = {"stop.seconds": 1000, "tune.space.actor.lr": {"log_uniform": [1e-4, 1]}, "gamma": 0.9}
+LEFT_ALONE = (
+    "critic.lr",
+    "critic.baseline_lr",
+    "noise",
+    "critic.centering",
+    "sampling.correlation",
+)
+SEARCH |= {f"tune.space.{key}": None for key in LEFT_ALONE}
 
 
 @pytest.fixture(autouse=True)
@@ -45,7 +53,7 @@ def test_it_beats_its_start_survives_a_kill_and_leaves_a_run_folder(tmp_path, mo
     found, winner = summary["tuning"], load_config(tmp_path / "winner.yaml")
     assert found["best"] > found["first"] + 3 and found["stopped_early"] > 0
     assert winner.actor.lr == summary["winner"]["params"]["actor.lr"] and winner.gamma == 0.9
-    assert "actor.lr" in list(found["importance"])[:2]
+    assert list(found["importance"]) == ["actor.lr", "actor.saturation_penalty"]  # no tanh here
     assert all(
         run["return"] > run["untrained_return"] + 3 and run["seed"] for run in summary["runs"]
     )

@@ -13,3 +13,4 @@ sweep:
   actor.lr: [0.03, 0.1, 0.3, 1]
   critic.lr: [0.3, 1, 3, 10]
   critic.baseline_lr: [1, 3, 10, 30]
+warmup: {steps: 64}  # no sensor first moves later

@@ -19,7 +19,7 @@ SUDDEN = 5.0  # times all that a sensor has moved before
 class WarmUp:
     """It keeps each episode's first steps, since random actions drift far from where a policy goes.
 
-    If it `spans_episodes`, it watches the rest too, and keeps them if a sensor first moves there.
+    If it `spans_episodes`, it watches the rest too, and keeps it for a sensor that first moves there.
     """
 
     chains: int = static()
@@ -41,10 +41,12 @@ class WarmUp:
         strides = jnp.where(jnp.arange(2 * self.rows) < self.rows, 1, self._stride(env.horizon))
         seen = random_transitions(env, bounds, key, self.chains, 2 * self.rows, strides)
         early, whole = (take(seen, (slice(None), x)) for x in (slice(self.rows), slice(0, None, 2)))
-        return merge_axes(select(self._moves_late(seen.obs), whole, early))
+        late = self._moves_late(seen.obs)
+        kept = select(late.any(), whole, early)._replace(obs=jnp.where(late, whole.obs, early.obs))
+        return merge_axes(kept)
 
-    def _moves_late(self, obs: Float[Array, "chains rows n"]) -> Bool[Array, ""]:
+    def _moves_late(self, obs: Float[Array, "chains rows n"]) -> Bool[Array, " n"]:
         level = obs[:, : self.rows].mean(axis=(0, 1))
         spreads = jnp.abs(obs - level).mean(axis=0)
         before = jax.lax.cummax(spreads)[self.rows - 1 : -1]
-        return (spreads[self.rows :] > SUDDEN * before + 1e-5 * jnp.abs(level)).any()
+        return (spreads[self.rows :] > SUDDEN * before + 1e-5 * jnp.abs(level)).any(axis=0)
