@@ -62,12 +62,10 @@ class Polynomial:
 
 
 def _pick(vector: jax.Array, indices: np.ndarray) -> jax.Array:
-    if len(vector) > 32:
+    if len(vector) * len(indices) > 2**20:  # the matrix below would be too large
         return vector[indices]
-    if len(vector) <= 6:  # selects fuse, whereas a matrix kernel splits the loop into tasks
-        return sum(jnp.where(indices == i, vector[i], 0) for i in range(len(vector)))  # type: ignore[return-value]
     one_hot = np.eye(len(vector), dtype=vector.dtype)[:, indices]
-    return jnp.dot(vector, one_hot, precision="highest")  # faster than a gather
+    return jnp.dot(vector, one_hot, precision="highest")  # up to 5 times faster than a gather
 
 
 @pytree

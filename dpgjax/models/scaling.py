@@ -12,7 +12,8 @@ from dpgjax.core.trees import Number, Tree, pytree, static
 
 # Above this kurtosis an input is mostly at rest, and is scaled by the size of its excursions.
 KURTOSIS_LIMIT = 4.0
-OUTGROWN = 4.0  # times the scale
+SUDDEN = 8.0  # times the most that a sensor had moved before
+OUTGROWN = 100.0  # times its scale
 FORGETTING = 5  # running means span the last fifth of the run
 SLOWEST_RATE = 1e-3  # for each block
 
@@ -121,7 +122,7 @@ class Follower(Protocol):
 
 @pytree
 class Widening:
-    """Leaves the scales alone until a sensor outgrows its own. The state is each one's spread."""
+    """Rescales a sensor that starts to move, but not one that drifts. It keeps their spreads."""
 
     def init(self, scaler: Scaler, sample: Transition) -> Array:
         moved = _moves(_spread(sample.obs - scaler.shift), scaler.shift)
@@ -129,9 +130,15 @@ class Widening:
 
     def update(self, state: Array, scaler: Scaler, seen: Transition) -> tuple[Array, Scaler, None]:
         spread = _spread(seen.obs - scaler.shift)
-        grown = (spread > OUTGROWN * state) & _moves(spread, scaler.shift)
+        grown = ((spread > SUDDEN * state) | (spread > OUTGROWN * scaler.scale)) & _moves(
+            spread, scaler.shift
+        )
         scale = jnp.where(grown, spread, scaler.scale)
-        return jnp.where(grown, spread, state), Scaler(scaler.shift, scale), None
+        return (
+            jnp.maximum(spread * _moves(spread, scaler.shift), state),
+            Scaler(scaler.shift, scale),
+            None,
+        )
 
 
 class Moments(NamedTuple):

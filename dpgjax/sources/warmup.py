@@ -19,7 +19,7 @@ SUDDEN = 5.0  # times all that a sensor has moved before
 class WarmUp:
     """It keeps each episode's first steps, since random actions drift far from where a policy goes.
 
-    If it `spans_episodes`, it watches the rest too, and keeps it for a sensor that first moves there.
+    If it `spans_episodes`, it watches the rest too, for any sensor that first moves there.
     """
 
     chains: int = static()
