@@ -8,7 +8,7 @@ import numpy as np
 import dpgjax
 from benchmarks import record
 
-PENALTY = 30.0
+PENALTY = 4.0
 
 
 def fitted(env, **changes):

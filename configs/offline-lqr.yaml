@@ -11,6 +11,7 @@ actor:
   features: {bias: false}
   bounds: [-.inf, .inf]
   natural: true
+  average: null
   optimizer: adam
   lr: 3e-4
   decay: 1

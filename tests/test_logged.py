@@ -148,7 +148,7 @@ def test_a_plain_log_needs_its_order_for_an_env_with_named_entries(chase_log, tm
     (run,) = dpgjax.run(
         chase_log, ["data.order=[position,goal]", "iterations=20000"], out=tmp_path / "run"
     )["runs"]
-    assert run["return"] > -3
+    assert run["return"] > -5  # in the wrong order it is below -30
 
 
 @pytest.mark.parametrize("picks", [False, True])

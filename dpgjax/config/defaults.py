@@ -125,7 +125,8 @@ def missing(values: Mapping[str, Any]) -> dict[str, Any]:
     given = _dotted(values)
     algorithm, logged = given.get("algorithm") or choose(values), given.get("data.path") is not None
     if algorithm in COMPATIBLE:
-        found: dict[str, Any] = {"probes": "none"} if logged else {}
+        # Nothing picks a good iterate on a log, and the last one swings.
+        found: dict[str, Any] = {"probes": "none", "actor.average": 0.3} if logged else {}
     else:
         found = dict(
             PROFILES.get(algorithm, _REPLAY_DPG) if isinstance(algorithm, str) else _REPLAY_DPG

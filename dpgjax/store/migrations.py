@@ -7,7 +7,7 @@ import numpy as np
 from dpgjax.config.schema import with_key
 
 # The values that keep a format-1 run what it was, for the keys that it did not have.
-SETTINGS = {"warmup.adapt": False, "eval.picks_on_logs": True}
+SETTINGS = {"warmup.adapt": False, "eval.picks_on_logs": True, "actor.average": None}
 _ARRAYS = {
     "iteration": "clock",
     "key_data": "key",
