@@ -11,10 +11,10 @@ from dpgjax.agents import step_sizes
 from dpgjax.agents.optimizers import Optimizer, Rates
 from dpgjax.agents.protocol import Agent
 from dpgjax.agents.restraints import Constraint, Restraint, unsaturate
-from dpgjax.core.transitions import Probes, States
+from dpgjax.core.transitions import Probes, States, later_errors
 from dpgjax.core.trees import Key, Number, Tree, pytree, replace, scaled, select, static
-from dpgjax.core.updates import Params
-from dpgjax.models.critics import Critic, CriticMaker, Weights, action_slopes
+from dpgjax.core.updates import Params, td_errors
+from dpgjax.models.critics import Critic, CriticMaker, Terms, Weights, action_slopes
 from dpgjax.models.policies import Explorer, Policy
 from dpgjax.models.scaling import Scales
 
@@ -82,6 +82,7 @@ class CriticStep:
     advantage: Optimizer
     baseline: Optimizer
     centering: Number | None
+    trace: Number  # λ, for a batch of consecutive steps
     scale_by_noise: bool = static()
     normalize: bool = static()
 
@@ -96,6 +97,15 @@ class CriticStep:
             step_sizes.ADVANTAGE_STEP / norms[0] if first is None else first,
             step_sizes.BASELINE_STEP / norms[1] if second is None else second,
         )
+
+    def terms(self, state: Learner, batch: Probes) -> Terms:
+        """The critic's, with λ-returns in place of the rewards if the rows follow one another."""
+        q, q_next, reward, discount = state.critic.terms(state.policy, batch)
+        if batch.goes_on is not None:
+            errors = td_errors(q(state.w), q_next(state.w), reward, discount)
+            decay = self.trace * discount.reshape(batch.goes_on.shape) * batch.goes_on
+            reward += later_errors(errors.reshape(decay.shape), decay).ravel()
+        return q, q_next, reward, discount
 
     def init(self, w: Weights) -> Tree:
         return self.advantage.init(w.advantage, "critic"), self.baseline.init(w[1:], "critic")

@@ -16,7 +16,7 @@ class DpgTd(Compatible):
         """One iteration. The batch is lines 3-5 and 10-11, and both steps read (θ_t, w_t)."""
         policy, critic, w = state.policy, state.critic, state.w
 
-        q, q_next, reward, discount = critic.terms(policy, batch)  # line 6
+        q, q_next, reward, discount = self.critic_step.terms(state, batch)  # line 6
         delta = td_errors(q(w), q_next(w), reward, discount)  # line 7
         dw = td_direction(q, q_next, w, reward, discount)  # line 9
         visited = batch.actor_states.features

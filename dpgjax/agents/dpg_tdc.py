@@ -26,7 +26,7 @@ class DpgTdc(Compatible):
         policy, critic, w, u = state.policy, state.critic, state.w, state.u
         assert u is not None
 
-        q, q_next, reward, discount = critic.terms(policy, batch)  # line 6
+        q, q_next, reward, discount = self.critic_step.terms(state, batch)  # line 6
         delta = td_errors(q(w), q_next(w), reward, discount)  # line 7
         dw, du = tdc_direction(q, q_next, w, u, reward, discount)  # lines 9 and 10
         visited = batch.actor_states.features

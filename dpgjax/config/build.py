@@ -2,6 +2,7 @@
 
 import bisect
 import dataclasses
+import functools
 import math
 from collections.abc import Callable, Iterator
 
@@ -30,6 +31,7 @@ from dpgjax.sources.hosted import Delivery, Newest
 from dpgjax.sources.lanes import DeviceLanes, Exploration
 from dpgjax.sources.protocol import Source
 from dpgjax.sources.replay import Replay
+from dpgjax.sources.twins import Twins
 from dpgjax.sources.warmup import WarmUp
 from dpgjax.theory.diagnostics import Diagnostics
 from dpgjax.theory.moments import Effort
@@ -76,7 +78,9 @@ def _chains(settings: Settings, env: Env) -> Chains:
     rates = (settings.actor.lr, settings.critic.lr, settings.critic.baseline_lr)
     is_raw = (size.observations, size.rewards) == ("raw", "raw")
     warms = not is_raw or _places_features(settings) or any(rate is None for rate in rates)
-    return Chains(
+    sampling = settings.sampling
+    twins = functools.partial(Twins, steps=sampling.twin_steps, noise_ratio=sampling.noise_ratio)
+    return (twins if sampling.twin_steps > 1 else Chains)(
         env=env,
         behavior=behavior,
         visiting=behavior if settings.algorithm == "dpg-tdc" else behaviors.Greedy(),

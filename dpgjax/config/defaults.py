@@ -12,7 +12,7 @@ ALGORITHMS = ("replay-dpg", "ddpg", "td3", *COMPATIBLE)
 COMPATIBLE_ONLY: tuple[str, ...] = (
     "actor.natural", "actor.states", "actor.noise_lr", "critic.baseline_lr", "critic.advantage",
     "critic.baseline", "critic.features", "critic.curvature", "critic.centering",
-    "critic.normalize", "critic.scale_by_noise", "critic.rule", "critic.eta", "behavior",
+    "critic.normalize", "critic.trace", "critic.scale_by_noise", "critic.rule", "critic.eta", "behavior",
     "sampling", "warmup.chains", "warmup.steps", "diagnostics",
 )  # fmt: skip
 REPLAY_ONLY: tuple[str, ...] = ("replay", "critic.loss")

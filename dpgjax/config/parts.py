@@ -142,6 +142,7 @@ def _compatible(settings: Settings, logged: bool) -> Agent:
         advantage=_optimizer(settings, "critic.lr", is_linear),
         baseline=_optimizer(settings, "critic.baseline_lr", settings.baseline != "mlp"),
         centering=critic.centering,
+        trace=critic.trace,
         scale_by_noise=critic.scale_by_noise,
         normalize=critic.normalize,
     )

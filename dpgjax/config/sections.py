@@ -159,6 +159,8 @@ class Critic(Optimized):
     """Features quadratic in a - mu(s). Auto: on for dpg-tdc and for correlated noise."""
     centering: Annotated[Fraction | None, TRACED] = 0.01
     """The share of the mean TD error that V's constant takes up at each step. Null: off."""
+    trace: Annotated[Annotated[NonNegative, Field(le=1)], TRACED] = 0.9
+    """The lambda of the returns along twins, where sampling.twin_steps is above 1."""
     normalize: bool = False
     """Divide the directions by the batch's mean squared feature norm, for states of any size."""
     scale_by_noise: bool = True
@@ -185,6 +187,10 @@ class Sampling(Section):
     """The chance that a critic's chain restarts at each step. Null: only when its episode ends."""
     correlation: Annotated[Fraction | None, TRACED] = None
     """Step-to-step correlation of the noise. Needs probes. Auto: 0.8; stochastic-ac, none."""
+    twin_steps: Annotated[Count, Field(le=256)] = 1
+    """How many steps each pair of mirrored probes lasts. Above 1, targets are lambda-returns."""
+    noise_ratio: Annotated[Annotated[Number, Field(ge=1)], TRACED] = 1.0
+    """With twin_steps: the chains' noise runs from noise down to noise over this."""
     start_pool: Annotated[Count, Field(le=100)] = 2
     """Start states are drawn this many batches at a time. Raise it for very short episodes."""
     leash: Annotated[Positive | None, TRACED] = 2.0

@@ -2,6 +2,7 @@
 
 from typing import NamedTuple
 
+import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Bool, Float, Shaped
 
@@ -57,6 +58,8 @@ class Probes(NamedTuple):
     next_action: Float[Array, "P M m"] | None  # None where it is μ(s')
     actor_states: States
     spread: Float[Array, " m"]  # the typical size of a - μ(s)
+    # If the M rows are T steps of N lanes: whether each leads on to the row of the next step.
+    goes_on: Bool[Array, "T N"] | None = None
 
     @property
     def next_obs(self) -> Float[Array, "P M n"]:
@@ -77,3 +80,13 @@ def n_step(
         discount = jnp.where(going, discount * gamma * ~terminated[:, step], discount)
         going, last = going & ~ended[:, step], last + going
     return total, discount, last
+
+
+def later_errors(errors: Float[Array, "T N"], decay: Float[Array, "T N"]) -> Float[Array, "T N"]:
+    """What a λ-return adds to a one-step target. `decay` is γλ, or 0 where an episode ends."""
+
+    def back(following: Array, row: tuple[Array, Array]) -> tuple[Array, Array]:
+        added = row[1] * following
+        return row[0] + added, added
+
+    return jax.lax.scan(back, jnp.zeros_like(errors[0]), (errors, decay), reverse=True)[1]

@@ -21,6 +21,7 @@ from dpgjax.plugins import blamed_on
 
 Actions: TypeAlias = Float[Array, "P M m"]
 Advantage: TypeAlias = Callable[[Policy, Params, States, Actions], Float[Array, "P M"]]
+Terms: TypeAlias = tuple[CriticValues, CriticValues, Array, Array]
 
 
 class Weights(NamedTuple):
@@ -78,9 +79,7 @@ class Critic:
     def encode(self, policy: Policy, obs: Float[Array, "*rows n"]) -> States:
         return Explorer(policy, None, self.encoder).encode(obs)
 
-    def terms(
-        self, policy: Policy, batch: Probes
-    ) -> tuple[CriticValues, CriticValues, Array, Array]:
+    def terms(self, policy: Policy, batch: Probes) -> Terms:
         """(q, q_next, reward, discount), as the update rules take them."""
         return (
             self.q(policy, batch.states, batch.action, batch.spread),

@@ -140,10 +140,7 @@ class Chains(Source):
         )
         reached = explorer.encode(step.obs)
 
-        # Each chain cuts its first episode at its own time, which staggers their clocks.
-        cut = iteration == (jnp.arange(self.size) / self.size * self.env.horizon).astype(jnp.int32)
-        if self.restart is not None:
-            cut |= draws.uniform[CRITIC_STEP] < self._restart_chance(iteration)
+        cut = self._is_cut(iteration, draws.uniform[CRITIC_STEP], iteration)
         ended = step.terminated[0] | step.truncated[0] | cut
         starts, moved = state.starts.restart(
             take(Lanes(reached, step.state), 0), ended, 2 * iteration
@@ -166,6 +163,11 @@ class Chains(Source):
             spread=self.spread(noise),
         )
         return self._move_actor_chains(draws, state, explorer, iteration), batch
+
+    def _is_cut(self, time: Array, uniform: Array, iteration: Array) -> Bool[Array, " M"]:
+        # Each chain cuts its first episode at its own time, which staggers their clocks.
+        cut = time == (jnp.arange(self.size) / self.size * self.env.horizon).astype(jnp.int32)
+        return cut if self.restart is None else cut | (uniform < self._restart_chance(iteration))
 
     def _restart_chance(self, iteration: Int[Array, ""]) -> Tree:
         """While γ is low, chains restart as much more often as 1 - γ² is larger.
