@@ -7,6 +7,8 @@ import pytest
 from jax.flatten_util import ravel_pytree
 
 from dpgjax import actor_direction, actor_jacobian, td_direction, tdc_direction
+from dpgjax.agents.soap import soap
+from dpgjax.core.transitions import later_errors
 from dpgjax.models.features import Fourier
 
 pytestmark = pytest.mark.usefixtures("float64")
@@ -105,3 +107,36 @@ def test_fourier_features_are_cosines():
     )
     expected = np.sqrt(2 / 500) * np.cos(obs @ frequencies + phases)
     np.testing.assert_allclose(Fourier(frequencies, phases)(obs), expected, atol=1e-10)
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_later_errors_turn_one_step_targets_into_lambda_returns(seed):
+    rng, gamma, trace = np.random.default_rng(seed), 0.9, 0.7
+    reward, values = rng.normal(size=6), rng.normal(size=7)
+    expected = [reward[5] + gamma * values[6]]
+    for t in reversed(range(5)):
+        mixed = (1 - trace) * values[t + 1] + trace * expected[0]
+        expected.insert(0, reward[t] + gamma * (values[t + 1] if t == 2 else mixed))
+    targets, decay = reward + gamma * values[1:], gamma * trace * (np.arange(6) != 2)
+    added = later_errors((targets - values[:6])[:, None], decay[:, None])[:, 0]
+    np.testing.assert_allclose(targets + added, expected, atol=1e-5)
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_soap_is_adam_in_the_eigenbases_of_the_gradients(float64, seed):
+    rng = np.random.default_rng(seed)
+    gradients = rng.normal(size=(4, 4)) @ rng.normal(size=(250, 4, 3)) @ rng.normal(size=(3, 3))
+    optimizer = soap(0.1)
+    first = optimizer.init(jnp.zeros((4, 3)))
+    ours = jax.lax.scan(lambda state, g: optimizer.update(g, state)[::-1], first, gradients)[1]
+    U, V, rows, columns, mean, square = np.eye(4), np.eye(3), 0, 0, 0, 0
+    for t, g in enumerate(gradients, 1):
+        if t % 10 == 0:
+            rows, columns = 0.96 * rows + g @ g.T, 0.96 * columns + g.T @ g
+        if t % 100 == 0:
+            new_U, new_V = np.linalg.eigh(rows)[1], np.linalg.eigh(columns)[1]
+            left, right, U, V = new_U.T @ U, V.T @ new_V, new_U, new_V
+            mean, square = left @ mean @ right, left**2 @ square @ right**2
+        mean, square = 0.9 * mean + 0.1 * U.T @ g @ V, 0.99 * square + 0.01 * (U.T @ g @ V) ** 2
+        step = mean / (1 - 0.9**t) / np.sqrt(square / (1 - 0.99**t))
+        np.testing.assert_allclose(ours[t - 1], -0.1 * U @ step @ V.T, atol=1e-6)
