@@ -99,7 +99,7 @@ def critic_moments(
 
     def features(index: jax.Array) -> tuple[jax.Array, ...]:
         state = take(batch.states, index[None])
-        one = Probes(state, *take(batch[1:-2], (slice(None), index[None])), state, batch.spread)
+        one = Probes(state, *take(batch[1:6], (slice(None), index[None])), state, batch.spread)
         q, q_next, reward, discount = learner.critic.terms(learner.policy, one)
         zero = jnp.zeros_like(flat)
         phi, phi_next = (jax.jacrev(lambda x, f=f: f(unravel(x)))(zero) for f in (q, q_next))
