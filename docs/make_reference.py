@@ -7,7 +7,7 @@ from pathlib import Path
 import dpgjax
 from dpgjax.api.result import Result
 from dpgjax.api.summary import Summary
-from dpgjax.config.defaults import PROFILES
+from dpgjax.config.defaults import PROFILES, TWINS
 from dpgjax.config.experiment import Config, plain
 from dpgjax.config.schema import choices, dotted_fields
 
@@ -48,7 +48,8 @@ def key_row(key, field):
         return f"`{json.dumps(plain(value))}`".replace('"', "")
 
     default = cell(field.get_default(call_default_factory=True))
-    others = [f"{name}: {cell(own[key])}" for name, own in PROFILES.items() if key in own]
+    profiles = PROFILES | {"twins": TWINS}
+    others = [f"{name}: {cell(own[key])}" for name, own in profiles.items() if key in own]
     options = f" One of: {', '.join(choices(field))}." if choices(field) else ""
     text = (field.description + options).replace("|", "\\|")
     return f"| `{key}` | {'<br>'.join([default, *others])} | {text} |"

@@ -40,7 +40,7 @@ REPLAY = {
 
 
 def settings(changes):
-    return dpgjax.Settings(algorithm="noidpg-td").replace(changes)
+    return dpgjax.Settings(algorithm="noidpg-td", probes="mirrored").replace(changes)
 
 
 def arguments(overrides):

@@ -46,6 +46,7 @@ def clock_log(ends_at):
 
 SOURCES = {
     "probes": {"algorithm": "noidpg-td"},
+    "twins": {"algorithm": "noidpg-td", "probes": "twins", "sampling.twin_steps": 4},
     "chains": {"algorithm": "dpg-tdc", "probes": "none", "actor.states": "discounted"},
     "replay": BUFFER | {"replay.return_steps": 1},
     "log": {"algorithm": "replay-dpg"},
@@ -81,3 +82,14 @@ def test_three_step_returns_stop_at_an_end_and_survive_the_ring_wrapping(ends_at
         batch.discount, np.where(later == ends_at, 0, 0.5 ** (later - age))
     )
     np.testing.assert_allclose(batch.reward, 2e6 * (1 - 0.5 ** (later - age)), rtol=1e-4)
+
+
+def test_twins_start_together_act_oppositely_and_say_which_rows_follow_one_another():
+    batch = steps(trainer(SOURCES["twins"]), 10)[2][1].batch
+    obs, after = (x.reshape(10, 4, 2, 16, 3) for x in (batch.states.obs, batch.next_obs))
+    np.testing.assert_array_equal(obs[:, 0, 0], obs[:, 0, 1])
+    offsets = batch.action[0].reshape(4, 2, 16, 2)  # the untrained policy gives 0
+    np.testing.assert_allclose(offsets[:, 0], -offsets[:, 1])
+    follows = (after[:, :-1] == obs[:, 1:]).all(axis=-1).reshape(10, 3, 32)
+    np.testing.assert_array_equal(batch.goes_on[:, :-1], follows)
+    assert 0.5 < follows.mean() < 1

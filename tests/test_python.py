@@ -107,7 +107,16 @@ def test_fit_stops_at_a_return_and_under_vmap_each_run_at_its_own():
 )
 def test_an_unset_algorithm_suits_the_env_and_the_other_keys(changes, algorithm):
     _, config = dpgjax.from_config({"env.name": "Pendulum-v1"}, changes)
-    assert (config.algorithm, config.gamma) == (algorithm, 0.99 if config.replays else 0.975)
+    is_as_released = not config.replays and config.probes != "twins"
+    assert (config.algorithm, config.gamma) == (algorithm, 0.975 if is_as_released else 0.99)
+
+
+@pytest.mark.parametrize(
+    ("changes", "probes"),
+    [({}, "twins"), ({"stop.seconds": 5}, "twins"), ({"iterations": 99}, "mirrored")],
+)
+def test_noidpg_td_has_twins_unless_a_key_says_what_an_iteration_is(changes, probes):
+    assert dpgjax.Settings(algorithm="noidpg-td").replace(changes).probes == probes
 
 
 def saved(*overrides):
@@ -117,7 +126,7 @@ def saved(*overrides):
 @pytest.mark.parametrize(
     "axis",
     [
-        "algorithm=[td3,replay-dpg,dpg-td]",
+        "algorithm=[td3,replay-dpg,dpg-td,noidpg-td]",
         "eval.every=[100,200]",
         "data.path=[a,b]",
         "stop.seconds=[1,2]",

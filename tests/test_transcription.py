@@ -170,7 +170,7 @@ def test_ddpg_and_td3_take_their_published_steps(float64, algorithm):
     first, _, (_, infos) = steps(trainer, 6)
     is_td3, state = algorithm == "td3", first.agent
     theta, actor = flat_network(state.policy.theta, normalized=False)
-    critics, (q, *_) = zip(*(flat_network(one, False) for one in state.critics), strict=True)
+    critics, (q, *_) = zip(*(flat_network(one.params, False) for one in state.critics), strict=True)
     slow_theta, slow, tau = theta, critics, 0.005 if is_td3 else 0.001
     actor_adam, adams = Adam(1e-3 if is_td3 else 1e-4), [Adam(1e-3) for _ in critics]
     assert len(critics) == 1 + is_td3
@@ -200,7 +200,8 @@ def test_ddpg_and_td3_take_their_published_steps(float64, algorithm):
             theta = theta + actor_adam.step(derivative(worth, theta))
             slow_theta = slow_theta + tau * (theta - slow_theta)
             slow = [old + tau * (new - old) for old, new in zip(slow, critics, strict=True)]
-    ours = (state.policy.theta, state.target_theta, *state.critics, *state.target_critics)
+    ours = [state.policy.theta, state.target_theta]
+    ours += [one.params for one in state.critics] + [one.target for one in state.critics]
     for params, expected in zip(ours, (theta, slow_theta, *critics, *slow), strict=True):
         np.testing.assert_allclose(flat_network(params)[0], expected, atol=1e-9)
     assert np.abs(theta - flat_network(first.policy.theta)[0]).max() > 1e-4

@@ -79,8 +79,13 @@ def _chains(settings: Settings, env: Env) -> Chains:
     is_raw = (size.observations, size.rewards) == ("raw", "raw")
     warms = not is_raw or _places_features(settings) or any(rate is None for rate in rates)
     sampling = settings.sampling
-    twins = functools.partial(Twins, steps=sampling.twin_steps, noise_ratio=sampling.noise_ratio)
-    return (twins if sampling.twin_steps > 1 else Chains)(
+    twins = functools.partial(
+        Twins,
+        noise_ratio=sampling.noise_ratio,
+        calms_after=sampling.calms_after,
+        steps=sampling.twin_steps,
+    )
+    return (twins if settings.probes == "twins" else Chains)(
         env=env,
         behavior=behavior,
         visiting=behavior if settings.algorithm == "dpg-tdc" else behaviors.Greedy(),
@@ -92,7 +97,7 @@ def _chains(settings: Settings, env: Env) -> Chains:
         else None,
         size=_batch_size(settings),
         pool=settings.sampling.start_pool,
-        mirrored=settings.probes == "mirrored",
+        mirrored=settings.probes != "none",
         samples_nu=settings.actor.states == "discounted",
         noisy_target=(settings.algorithm, settings.probes) == ("noidpg-td", "none"),
     )
@@ -114,7 +119,8 @@ def _replay(settings: Settings, env: Env | HostEnv, seen: Tree) -> Replay:
     )
     lanes = _lanes(env, "replay.envs", given, 1000 if is_wide else 25)
     steps = max(1, round(BLOCK * (replay.steps_per_update or (200 if is_wide else 8)) / lanes))
-    first = max(math.ceil(replay.random_steps / lanes), replay.return_steps)
+    return_steps = replay.return_steps or 3
+    first = max(math.ceil(replay.random_steps / lanes), return_steps)
     if replay.capacity // lanes < max(first, steps):
         raise InputError(
             f"replay.capacity: it should be at least {max(first, steps) * lanes:,}, "
@@ -131,7 +137,8 @@ def _replay(settings: Settings, env: Env | HostEnv, seen: Tree) -> Replay:
         length=replay.capacity // lanes,
         steps=steps,
         random_steps=first,
-        return_steps=replay.return_steps,
+        return_steps=return_steps,
+        fewer_if_endless=int(replay.return_steps is None),
     )
 
 

@@ -12,25 +12,47 @@ ALGORITHMS = ("replay-dpg", "ddpg", "td3", *COMPATIBLE)
 COMPATIBLE_ONLY: tuple[str, ...] = (
     "actor.natural", "actor.states", "actor.noise_lr", "critic.baseline_lr", "critic.advantage",
     "critic.baseline", "critic.features", "critic.curvature", "critic.centering",
-    "critic.normalize", "critic.trace", "critic.scale_by_noise", "critic.rule", "critic.eta", "behavior",
-    "sampling", "warmup.chains", "warmup.steps", "diagnostics",
+    "critic.normalize", "critic.trace", "critic.scale_by_noise", "critic.rule", "critic.eta",
+    "behavior", "sampling", "warmup.chains", "warmup.steps", "diagnostics",
 )  # fmt: skip
 REPLAY_ONLY: tuple[str, ...] = ("replay", "critic.loss")
 # Replay can train these too, but they are what the paper's algorithms are best at. A count of
 # iterations is among them: on a JAX env, probes learn more than replay from a few thousand.
 _SUITS_COMPATIBLE = ("probes", "actor.features", "actor.every", "iterations")
 
+# With none of these, which say what an iteration is, noidpg-td is free to use twins.
+_PINS_ITERATIONS = (
+    "probes", "iterations", "batch_size", "eval.every", "actor.policy", "actor.features.kind",
+    "actor.natural", "actor.states", "actor.every", "critic.advantage", "critic.baseline",
+    "diagnostics.level",
+)  # fmt: skip
+
+TWINS = {
+    "probes": "twins",
+    "iterations": 30_000,
+    "batch_size": 8,
+    "gamma": 0.99,
+    "noise": 0.8,
+    "actor.optimizer": "soap",
+    "actor.lr": 1e-3,
+    "actor.average": 0.1,
+    "actor.decay": 1.0,
+    "actor.decay_after": 5000.0,
+    "actor.saturation_penalty": 3e-4,
+}
 _REPLAY_DPG = {
     "iterations": 400_000,
     "batch_size": None,
     "gamma": 0.99,
     "actor.hidden": (64, 64),
+    "actor.optimizer": "soap",
+    "critic.optimizer": "soap",
     "actor.lr": 1e-3,
     "actor.every": 2,
     "actor.average": 0.1,
     "actor.decay": 1.0,
     "actor.decay_after": 30_000.0,
-    "actor.saturation_penalty": 2e-4,
+    "actor.saturation_penalty": 5e-4,
     "critic.hidden": (128, 128),
     "critic.decay": 1.0,
     "critic.decay_after": 50_000.0,
@@ -57,6 +79,7 @@ _TD3 = {
     "replay.scouts": 0,
     "replay.cuts_early": False,
     "replay.action_weight": None,
+    "replay.prediction_weight": None,
     "replay.recency": 1,
     "replay.correlation": 0,
     "replay.critics": 2,
@@ -83,7 +106,7 @@ _DDPG = _TD3 | {
 PROFILES: dict[str, Mapping[str, Any]] = {"replay-dpg": _REPLAY_DPG, "td3": _TD3, "ddpg": _DDPG}
 # Keys whose value changes other keys' defaults, and those other keys.
 DECISIVE = {"algorithm", "data.path", "stop.env_steps", "stop.seconds", "iterations", "eval.every"}
-VARYING = {"algorithm", "probes", "stop.when_level", *_REPLAY_DPG, *_DDPG}
+VARYING = {"algorithm", "stop.when_level", *_PINS_ITERATIONS, *_REPLAY_DPG, *_DDPG, *TWINS}
 
 
 def _dotted(values: Any, prefix: str = "") -> dict[str, Any]:
@@ -127,6 +150,9 @@ def missing(values: Mapping[str, Any]) -> dict[str, Any]:
     if algorithm in COMPATIBLE:
         # Nothing picks a good iterate on a log, and the last one swings.
         found: dict[str, Any] = {"probes": "none", "actor.average": 0.3} if logged else {}
+        is_free = algorithm == "noidpg-td" and not sets_any(values, _PINS_ITERATIONS)
+        if is_free or given.get("probes") == "twins":
+            found = dict(TWINS)
     else:
         found = dict(
             PROFILES.get(algorithm, _REPLAY_DPG) if isinstance(algorithm, str) else _REPLAY_DPG

@@ -224,6 +224,8 @@ def _loosened(values: dict[str, Any], changes: Mapping[str, Any]) -> dict[str, A
     if changes.keys() & {"iterations", "stop.env_steps", "stop.seconds"}:
         keys |= {"iterations", "stop.when_level"}
     bare = {"algorithm": algorithm, "data": {"path": flat.get("data.path")}}
+    if flat.get("probes", "none") != "none" and algorithm in defaults.COMPATIBLE:
+        bare["probes"] = flat["probes"]
     usual = flatten(plain(Settings.parse(bare))) if keys else {}
     filled = {key for key in keys if flat.get(key) in (usual.get(key), defaults.ENDLESS)}
     return defaults.without(values, filled | keys & {"stop.when_level"})

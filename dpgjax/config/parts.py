@@ -14,6 +14,7 @@ from dpgjax.agents.dpg_tdc import DpgTdc
 from dpgjax.agents.optimizers import Optimizer, rescaled
 from dpgjax.agents.protocol import Agent
 from dpgjax.agents.restraints import Constraint
+from dpgjax.agents.soap import soap
 from dpgjax.agents.stochastic_ac import StochasticAc
 from dpgjax.config.sections import Features, Optimized
 from dpgjax.config.settings import Settings
@@ -99,7 +100,7 @@ def _optax_factory(name: str, key: str) -> Callable[..., optax.GradientTransform
         )
 
     if not takes_a_rate(getattr(optax, name, None)):
-        known = [other for other, value in vars(optax).items() if takes_a_rate(value)]
+        known = ["soap", *(other for other, value in vars(optax).items() if takes_a_rate(value))]
         raise InputError(f"{key}: optax has no {name!r}. {did_you_mean(name, known)}")
     return getattr(optax, name)
 
@@ -110,7 +111,9 @@ def _optimizer(settings: Settings, rate_key: str, is_linear: bool) -> Optimizer:
     choice, rate = spec.optimizer, settings.lookup(rate_key)
     arguments: dict[str, object] = dict(spec.optimizer_args)
     choice, key = choice or ("sgd" if is_linear else "adam"), f"{section}.optimizer"
-    if isinstance(choice, str):
+    if choice == "soap":
+        choice = soap
+    elif isinstance(choice, str):
         choice = resolve(choice, key) if ":" in choice else _optax_factory(choice, key)
     default: Number | None = ADAPTIVE_STEPS[rate_key]
     if hasattr(choice, "update"):
@@ -161,6 +164,7 @@ def _replaying(settings: Settings, logged: bool) -> Agent:
         action_weight=replay.action_weight,
         smoothing=replay.smoothing,
         saturation_penalty=actor.saturation_penalty if actor.squash else None,
+        prediction_weight=replay.prediction_weight,
         pull=replay.pull if logged else None,
         q=networks.MLP(settings.critic.hidden, 1, replay.normalized),
         loss=losses.get(loss) or resolve(loss, "critic.loss"),

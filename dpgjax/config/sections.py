@@ -74,7 +74,7 @@ class Features(Section):
 
 class Optimized(Section):
     optimizer: Any = None
-    """An optax name (sgd, adam, ...) or module:attribute. Auto: sgd if linear, else adam."""
+    """soap, an optax name (sgd, adam, ...) or module:attribute. Auto: sgd if linear, else adam."""
     optimizer_args: Annotated[
         dict[str, bool | int | float | str], AfterValidator(lambda args: HashableDict(args))
     ] = Field(default_factory=HashableDict)
@@ -160,7 +160,7 @@ class Critic(Optimized):
     centering: Annotated[Fraction | None, TRACED] = 0.01
     """The share of the mean TD error that V's constant takes up at each step. Null: off."""
     trace: Annotated[Annotated[NonNegative, Field(le=1)], TRACED] = 0.9
-    """The lambda of the returns along twins, where sampling.twin_steps is above 1."""
+    """twins: the lambda of the returns."""
     normalize: bool = False
     """Divide the directions by the batch's mean squared feature norm, for states of any size."""
     scale_by_noise: bool = True
@@ -187,10 +187,12 @@ class Sampling(Section):
     """The chance that a critic's chain restarts at each step. Null: only when its episode ends."""
     correlation: Annotated[Fraction | None, TRACED] = None
     """Step-to-step correlation of the noise. Needs probes. Auto: 0.8; stochastic-ac, none."""
-    twin_steps: Annotated[Count, Field(le=256)] = 1
-    """How many steps each pair of mirrored probes lasts. Above 1, targets are lambda-returns."""
-    noise_ratio: Annotated[Annotated[Number, Field(ge=1)], TRACED] = 1.0
-    """With twin_steps: the chains' noise runs from noise down to noise over this."""
+    twin_steps: Annotated[Count, Field(le=256)] = 16
+    """twins: how many steps each pair lasts."""
+    noise_ratio: Annotated[Annotated[Number, Field(ge=1)], TRACED] = 8.0
+    """twins: the chains' noise runs from noise down to noise over this."""
+    calms_after: Annotated[Positive, TRACED] = 1000.0
+    """twins: the noise shrinks as the square root of 1 + t / calms_after."""
     start_pool: Annotated[Count, Field(le=100)] = 2
     """Start states are drawn this many batches at a time. Raise it for very short episodes."""
     leash: Annotated[Positive | None, TRACED] = 2.0
@@ -249,16 +251,18 @@ class Replay(Section):
     """A sampled row's age is a uniform draw to this power. Above 1, recent rows come up more."""
     action_weight: Annotated[Positive | None, TRACED] = 1.0
     """In Q's input, the action's norm over the observation's. Null leaves both as they are."""
+    prediction_weight: Annotated[Positive | None, TRACED] = 0.1
+    """The weight of a second loss, by which Q's layers predict the observation's change."""
     random_steps: Count = 10_000
     """Steps of random actions before the first iteration."""
-    return_steps: Annotated[Count, Field(le=32)] = 3
-    """The rewards summed in each target before the critic takes over."""
+    return_steps: Annotated[Count, Field(le=32)] | None = None
+    """The rewards summed in each target. Auto: 3 if episodes terminate, else 2."""
     noise_ratio: Annotated[Annotated[Number, Field(ge=1)], TRACED] = 8.0
     """The envs' noise runs from noise down to noise over this."""
     correlation: Annotated[Fraction, TRACED] = 0.0
     """The step-to-step correlation of the noise. It explores further, and biases n-step returns."""
     cuts_early: bool = True
-    """Cut training's episodes at 100 steps at first, and one step later for each 8 of an env's."""
+    """Cut training's episodes near 100 steps at first, and a step later for each 8 of an env's."""
     scouts: Fraction = 0.08
     """The share of envs whose noise is large and persists, to find sparse rewards."""
     critics: Annotated[Count, Field(le=16)] | None = None

@@ -48,12 +48,12 @@ class Settings(Section):
         default_factory=HashableDict
     )
     """The arguments of your own agent, as agent.NAME."""
-    probes: Literal["mirrored", "none"] = "mirrored"
-    """Step each state twice, at mu + noise and mu - noise. With data.path the default is none."""
+    probes: Literal["mirrored", "twins", "none"] = "mirrored"
+    """Try mu + noise and mu - noise from each state: for a step (mirrored) or several (twins)."""
     iterations: Annotated[Count, Field(le=defaults.ENDLESS)] = 20_000
     """T, the number of updates. With a budget in stop, the default does not end the run."""
     batch_size: Annotated[Count, Field(le=2**24)] | None = 64
-    """M, the states in each update. Auto with replay: 128, or 2,048 on an accelerator."""
+    """M, the states in each update, or pairs of twins. Auto: 128, or 2,048 on an accelerator."""
     gamma: Annotated[Fraction, TRACED] = 0.975
     """The discount."""
     noise: Annotated[NonNegative, TRACED] = 0.4
@@ -226,7 +226,7 @@ class Settings(Section):
     def _compatible_contradictions(self) -> list[tuple[Any, str]]:
         logged = self.data.path is not None
         actor, critic = self.actor, self.critic
-        probed = self.probes == "mirrored"
+        probed = self.probes != "none"
         noisy = (
             probed
             or self.follows == "policy"
@@ -247,6 +247,15 @@ class Settings(Section):
             (
                 logged and self.algorithm != "dpg-tdc",
                 f"algorithm: {self.algorithm} is on-policy; data.path needs dpg-tdc or replay-dpg",
+            ),
+            (
+                self.probes == "twins" and self.algorithm != "noidpg-td",
+                f"probes: twins are for noidpg-td, not {self.algorithm}",
+            ),
+            (
+                self.probes == "twins"
+                and (actor.states, self.diagnostics.level) != ("critic", "off"),
+                "probes: actor.states=discounted and the diagnostics need probes=mirrored or none",
             ),
             (logged and probed, "probes: they need a simulator; data.path needs probes=none"),
             (

@@ -73,13 +73,16 @@ class MLP:
         weight = Linear(*last["weight"].shape).randomized(last["weight"], key, scale)
         return [*params[:-1], last | {"weight": weight}]
 
-    def apply(self, params: Params, inputs: jax.Array) -> jax.Array:
+    def last_hidden(self, params: Params, inputs: jax.Array) -> jax.Array:
         for layer in params[:-1]:
             inputs = inputs @ layer["weight"] + layer["bias"]
             if self.normalized:
                 inputs *= jax.lax.rsqrt(jnp.mean(inputs**2) + 1e-6)
             inputs = jax.nn.relu(inputs)
-        return inputs @ params[-1]["weight"] + params[-1]["bias"]
+        return inputs
+
+    def apply(self, params: Params, inputs: jax.Array) -> jax.Array:
+        return self.last_hidden(params, inputs) @ params[-1]["weight"] + params[-1]["bias"]
 
 
 @dataclasses.dataclass(frozen=True, eq=False)

@@ -16,6 +16,8 @@ SUDDEN = 8.0  # times the most that a sensor had moved before
 OUTGROWN = 100.0  # times its scale
 FORGETTING = 5  # running means span the last fifth of the run
 SLOWEST_RATE = 1e-3  # for each block
+SETTLED_AFTER = 500  # blocks
+OFFSET_SLACK = 3.0  # in the units of values
 
 
 @pytree
@@ -130,9 +132,11 @@ class Widening:
 
     def update(self, state: Array, scaler: Scaler, seen: Transition) -> tuple[Array, Scaler, None]:
         spread = _spread(seen.obs - scaler.shift)
-        grown = ((spread > SUDDEN * state) | (spread > OUTGROWN * scaler.scale)) & _moves(
-            spread, scaler.shift
-        )
+        # Where all the sensors grow together, the plant is running away, which training ends.
+        common = jnp.min(spread / scaler.scale, where=state > 0, initial=jnp.inf)
+        own = spread / jnp.where(common < jnp.inf, jnp.maximum(common, 1), 1)
+        grown = (own > SUDDEN * state) | (own > OUTGROWN * scaler.scale)
+        grown &= _moves(spread, scaler.shift)
         scale = jnp.where(grown, spread, scaler.scale)
         return (
             jnp.maximum(spread * _moves(spread, scaler.shift), state),
@@ -150,11 +154,15 @@ class Moments(NamedTuple):
     leak: Array  # the mean of 1 - discount
     reward_size: Array  # the mean distance from what the value offset explains
     reward_spread: Array  # the root mean square about the mean, which a rare prize moves more
+    units: Units  # those in use
 
 
 @pytree
 class Running:
-    """Running means: of the recent past: early on, costs may be of quite another size."""
+    """Running means of the recent past, since early on costs may be of quite another size.
+
+    The scales in use follow them with more and more slack: each move unsettles the networks.
+    """
 
     gamma: Number
     shifts: bool = static()
@@ -163,7 +171,9 @@ class Running:
 
     def init(self, scaler: Scaler, sample: Transition) -> Moments:
         zeros, zero = jnp.zeros_like(scaler.shift), jnp.zeros(())
-        return self._add(Moments(zero, zeros, zeros, zeros, zero, zero, zero, zero), sample)
+        return self._add(
+            Moments(zero, zeros, zeros, zeros, *[zero] * 4, Units(zero + 1, zero)), sample
+        )
 
     def _add(self, old: Moments, seen: Transition) -> Moments:
         rows = old.rows + len(seen.reward)
@@ -182,15 +192,27 @@ class Running:
         size = toward(old.reward_size, jnp.abs(seen.reward - leaks * reward / leak))
         second, fourth = root(old.second, seen.obs - mean, 2), root(old.fourth, seen.obs - mean, 4)
         spread = root(old.reward_spread, seen.reward - reward, 2)
-        return Moments(rows, mean, second, fourth, reward, leak, size, spread)
+        return Moments(rows, mean, second, fourth, reward, leak, size, spread, old.units)
 
     def update(
         self, state: Moments, scaler: Scaler, seen: Transition
     ) -> tuple[Moments, Scaler, Units | None]:
         new = self._add(state, seen)
         excursions = new.fourth * (new.fourth / (KURTOSIS_LIMIT**0.5 * new.second + 1e-30))
+        slack = jnp.minimum(1, (new.rows / len(seen.reward) / SETTLED_AFTER) ** 2)
+
+        def followed(used: tuple[Array, Array], shift: Array, scale: Array, room: float) -> Tree:
+            gap, factor = room * slack * scale, 1 + slack
+            return used[0].clip(shift - gap, shift + gap), used[1].clip(
+                scale / factor, scale * factor
+            )
+
         if self.scales:
-            scaler = Scaler(new.mean, _as_scale(jnp.maximum(new.second, excursions), new.mean))
+            scale = _as_scale(jnp.maximum(new.second, excursions), new.mean)
+            scaler = Scaler(*followed((scaler.shift, scaler.scale), new.mean, scale, 1.0))
         size = jnp.maximum(new.reward_size, new.reward_spread / 3)
         size = _as_scale(size, new.reward) / jnp.sqrt(1 - self.gamma)
-        return new, scaler, Units(size, new.reward / new.leak) if self.scales_rewards else None
+        used = new.units.value_offset, new.units.value_scale
+        offset, size = followed(used, new.reward / new.leak, size, OFFSET_SLACK)
+        new = new._replace(units=Units(size, offset))
+        return new, scaler, new.units if self.scales_rewards else None

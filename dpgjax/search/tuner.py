@@ -296,9 +296,10 @@ class Tuner:
         iterations = arm.iterations
         if self.target is not None and score(arm, trial) < math.inf:
             iterations = BLOCK * math.ceil(4 * score(arm, trial) / self._pace(arm, trial) / BLOCK)
+        probes = {"probes": "twins"} if arm.config.probes == "twins" else {}
         return strict({
             "goal": self.config.tune.goal,
-            "params": {"algorithm": arm.config.as_plain()["algorithm"], **trial.params},
+            "params": {"algorithm": arm.config.as_plain()["algorithm"], **probes, **trial.params},
             "iterations": iterations,
             "seconds_per_iteration": self._pace(arm, trial),
             "best": score(arm, trial),

@@ -16,7 +16,8 @@ from dpgjax.models.policies import Policy
 from dpgjax.sources.starts import Lanes, Starts, fresh_lanes
 
 SCOUT_CORRELATION, SCOUT_NOISE = 0.95, 2.5
-FIRST_LENGTH, LENGTH_GROWS_EVERY = 100, 8  # of the longest episode, in steps of one lane
+FIRST_LENGTH, LENGTH_GROWS_EVERY = 100, 8  # of the average longest episode, in steps of one lane
+GOLDEN = 0.618  # its multiples spread evenly over (0, 1)
 RUNAWAY = 10.0  # times the size of a first step's reward
 
 
@@ -36,8 +37,10 @@ class Exploration:
 
         A poor policy soon gets stuck, as on its back, and would then learn mostly about that.
         """
-        longest = FIRST_LENGTH + steps // LENGTH_GROWS_EVERY
-        return (age >= longest) & ~self.is_scout(np.arange(self.lanes)) & self.cuts_early
+        lanes = np.arange(self.lanes)
+        # Lanes that restarted together would all show one phase of an episode at a time.
+        longest = (FIRST_LENGTH + steps // LENGTH_GROWS_EVERY) * (0.5 + lanes * GOLDEN % 1)
+        return (age >= longest) & ~self.is_scout(lanes) & self.cuts_early
 
     def is_scout(self, lane: Tree) -> Tree:
         return lane < self.scouts

@@ -20,6 +20,7 @@ class Buffer(NamedTuple):
     rows: Transition  # [length, lanes, ...], a ring in time
     written: Int[Array, ""]  # steps of each lane
     lanes: Tree
+    return_steps: Int[Array, ""]  # those in use
 
 
 @pytree
@@ -32,6 +33,8 @@ class Replay(Source):
     steps: int = static()  # of each lane in each block
     random_steps: int = static()  # of each lane, before the first
     return_steps: int = static()
+    # More steps carry the news of a fall back sooner, but bring their noise into the target.
+    fewer_if_endless: int = static(default=0)  # where no episode of the warm-up terminated
 
     @property
     def spaces(self) -> Spaces:
@@ -49,7 +52,9 @@ class Replay(Source):
         def padded(leaf: Array) -> Array:
             return jnp.zeros((self.length, *leaf.shape[1:]), leaf.dtype).at[: len(leaf)].set(leaf)
 
-        return Buffer(jax.tree.map(padded, warmed[1]), jnp.int32(self.random_steps), warmed[0])
+        lanes, rows = warmed
+        steps = jnp.int32(self.return_steps - self.fewer_if_endless * ~rows.terminated.any())
+        return Buffer(jax.tree.map(padded, rows), jnp.int32(self.random_steps), lanes, steps)
 
     def open(
         self, key: Key, state: Buffer, explorer: Explorer, due: Bool[Array, ""]
@@ -58,7 +63,8 @@ class Replay(Source):
         # Rows that are not due go out of range, where they are dropped: a branch would copy.
         times = jnp.where(due, (state.written + jnp.arange(self.steps)) % self.length, self.length)
         rows = jax.tree.map(lambda old, new: old.at[times].set(new, mode="drop"), state.rows, fresh)
-        return Buffer(rows, state.written + due * self.steps, lanes), merge_axes(fresh)
+        written = state.written + due * self.steps
+        return state._replace(rows=rows, written=written, lanes=lanes), merge_axes(fresh)
 
     def interrupted(self, state: Buffer) -> Buffer:
         """For when the envs restart: what comes next does not continue the last rows."""
@@ -81,7 +87,8 @@ class Replay(Source):
             (rows.reward, rows.terminated, rows.truncated), (times, lane[:, None])
         )
         # A scout's next actions are far from the policy's, so its targets look one step ahead only.
-        ended = terminated | truncated | self.collector.exploration.is_scout(lane)[:, None]
+        steps = jnp.where(self.collector.exploration.is_scout(lane), 1, state.return_steps)
+        ended = terminated | truncated | (jnp.arange(1, self.return_steps + 1) >= steps[:, None])
         reward, discount, last = n_step(reward, terminated, ended, self.discount(iteration))
         obs, action = take((rows.obs, rows.action), (times[:, 0], lane))
         next_obs = rows.next_obs[(first + last) % self.length, lane]

@@ -20,6 +20,7 @@ class Twins(Chains):
     """
 
     noise_ratio: Number  # the chains' noise runs from σ down to σ over this
+    calms_after: Number  # and shrinks as the root of 1 + t over this
     steps: int = static()
 
     def env_steps(self, iterations: Tree) -> Tree:
@@ -37,6 +38,7 @@ class Twins(Chains):
         self, draws: Draws, state: ChainsState, explorer: Explorer, iteration: Int[Array, ""]
     ) -> tuple[ChainsState, Probes]:
         policy, noise = explorer.policy, explorer.noise
+        noise = noise * jax.lax.rsqrt(1 + iteration / self.calms_after)
         sizes = noise * self.noise_ratio ** -jnp.linspace(0, 1, self.size)[:, None]
 
         def advance(state: ChainsState, drawn: tuple[Draws, Array]) -> tuple[ChainsState, Tree]:

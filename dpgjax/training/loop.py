@@ -20,8 +20,9 @@ Metrics: TypeAlias = dict[str, Array]
 Measure: TypeAlias = Callable[[Trainer, State], Metrics]
 # A run has levelled off when its last doubling, which is four validations, brought less than this
 # share of all its gain. The share grows with the square of the iterations, so every run ends.
-LEVEL_SHARE, LEVEL_AT = 0.1, 125_000
+LEVEL_SHARE, LEVEL_AT = 0.1, 90_000
 EARLIEST_LEVEL = 16_000
+GAIN_LIMIT = 5  # times the size of the best return
 
 
 class Best(NamedTuple):
@@ -89,7 +90,9 @@ class Job:
                 jnp.where(state.iteration == 0, score, best.earlier[0]),
             )
             share = LEVEL_SHARE * (state.iteration / LEVEL_AT) ** 2
-            is_level = (top - best.earlier[1] <= share * (top - first)) & (top > first)
+            # An unstable plant's first cost is so large that any later gain would look small.
+            whole = jnp.minimum(top - first, GAIN_LIMIT * jnp.abs(top))
+            is_level = (top - best.earlier[1] <= share * whole) & (top > first)
             done |= (is_level & (state.iteration >= EARLIEST_LEVEL)) | (
                 (top <= first) & (state.iteration >= LEVEL_AT)
             )
