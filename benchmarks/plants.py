@@ -2,8 +2,6 @@
 
 import functools
 
-from target_gym.registry import REGISTRY
-
 # Defaults were chosen on the first ten. The rest only report.
 TUNING = [
     "plane",
@@ -31,18 +29,24 @@ HELD_OUT = [
 ]
 
 
+def _entry(name):
+    from target_gym.registry import REGISTRY  # which takes seconds to import
+
+    return REGISTRY[name]
+
+
 def _plant(name):
-    return REGISTRY[name].make_env(), REGISTRY[name].make_test_params()
+    return _entry(name).make_env(), _entry(name).make_test_params()
 
 
 def _pid(name):
-    pid = REGISTRY[name].make_pid()
+    pid = _entry(name).make_pid()
     if hasattr(pid, "reset"):
         pid.reset()
     return pid
 
 
 def __getattr__(name):
-    if name.removesuffix("_pid") not in REGISTRY:
+    if name.removesuffix("_pid") not in TUNING + HELD_OUT:
         raise AttributeError(name)
     return functools.partial(_pid if name.endswith("_pid") else _plant, name.removesuffix("_pid"))

@@ -1,5 +1,6 @@
 """Returns over many seeds: the shipped configs, the defaults, and LQR on unseen systems."""
 
+import itertools
 import tempfile
 
 import jax
@@ -7,10 +8,11 @@ import numpy as np
 
 import dpgjax
 from benchmarks import record
+from benchmarks.lqr_systems import NAMED, excess, random_system, riccati_gain
 from benchmarks.tasks import TASKS
 
 SHIPPED = {"pendulum": -158, "mountain-car": 93, "reacher": 59, "swimmer": 410}
-DEFAULTS = {"pendulum": -175, "mountain-car": 90, "reacher": 55, "swimmer": 380}
+DEFAULTS = {"pendulum": -155, "mountain-car": 94, "reacher": 61, "swimmer": 420}
 
 
 def over_seeds(config, seeds, target):
@@ -38,27 +40,40 @@ def defaults():
 
 
 def lqr():
-    """The last iterate's excess cost in percent, on six systems of each size."""
-
-    def excess(seed, states, actions, settings):
-        rng = np.random.default_rng(seed)
-        A, B = rng.normal(size=(states, states)), rng.normal(size=(states, actions))
-        A *= rng.uniform(0.5, 0.98) / np.abs(np.linalg.eigvals(A)).max()
-        env = dpgjax.make_env("LQR", {"A": A, "B": B, "R": 10 ** rng.uniform(-1, 0.5)})
-        policy = dpgjax.fit(jax.random.key(seed), env, settings).final_policy
-        model, gamma = env.simulator.model(env.params), settings.gamma
-        ours, best = policy(np.eye(states)).T, model.optimum(gamma)[0]
-        return 100 * float(model.value(ours, gamma) / model.value(best, gamma) - 1)
-
+    """The last iterate's (excess cost in percent, spectral radius), for three seeds."""
+    sizes = itertools.product(((2, 1), (3, 2), (5, 2), (8, 4)), (0.9, 1.1, 1.2, 1.3))
+    systems = NAMED | {
+        f"{size} of radius {radius}": random_system(500 + index, *size, radius)
+        for index, (size, radius) in enumerate(sizes)
+    }
+    _, settings = dpgjax.from_config("lqr")
     results = {}
-    for algorithm in ("dpg-td", "noidpg-td", "dpg-tdc"):
-        _, settings = dpgjax.from_config("lqr", {"algorithm": algorithm})
-        for size in ((3, 2), (8, 4)):
-            results[f"{algorithm} {size}"] = [excess(500 + i, *size, settings) for i in range(6)]
+    for name, system in systems.items():
+        env = dpgjax.make_env("LQR", system)
+        fits = [dpgjax.fit(jax.random.key(seed), env, settings) for seed in range(3)]
+        results[name] = [excess(env, one.final_policy, settings.gamma) for one in fits]
     return results
 
 
-PARTS = {part.__name__: part for part in (shipped, defaults, lqr)}
+def unstable():
+    """The defaults' returns, the Riccati gain's on the same episodes, and the radius near rest."""
+    results = {}
+    for name in ("double integrator", "cart-pole"):
+        env, found = dpgjax.make_env("LQR", NAMED[name]), []
+        A, B = np.asarray(env.params.A), np.asarray(env.params.B)
+        gain = jax.numpy.asarray(riccati_gain(env, 1.0))
+        with tempfile.TemporaryDirectory() as out:
+            changes = {"seeds": 2, "seed": 1, "eval.baseline": lambda x, gain=gain: gain @ x}
+            summary = dpgjax.run({"env": {"name": "LQR", "params": NAMED[name]}}, changes, out=out)
+            for index, run in enumerate(summary["runs"]):
+                slope = jax.jacobian(dpgjax.load_policy(out, run=index))(np.zeros(len(A)))
+                radius = float(np.abs(np.linalg.eigvals(A + B @ slope)).max())
+                found.append((run["return"], run["baseline_return"], radius))
+        results[name] = found
+    return results
+
+
+PARTS = {part.__name__: part for part in (shipped, defaults, lqr, unstable)}
 
 if __name__ == "__main__":
     options = record.parser(__doc__, [*PARTS]).parse_args()

@@ -17,6 +17,7 @@ LINEAR = {"actor.policy": "linear"}
 KINDS = {
     "replay-dpg, mlp": {"algorithm": "replay-dpg"},
     "noidpg-td, mlp": {},
+    "noidpg-td, twins": {"algorithm": "noidpg-td", "probes": "twins", "sampling.twin_steps": 4},
     "dpg-td, polynomial": LINEAR | {"algorithm": "dpg-td", "actor.features.kind": "polynomial"},
     "dpg-tdc, rbf": LINEAR | {"algorithm": "dpg-tdc", "actor.features.kind": "rbf"},
     "stochastic-ac, identity": LINEAR | {"algorithm": "stochastic-ac"},
@@ -65,7 +66,7 @@ def scaling():
     from benchmarks.with_dpgjax import Dpgjax
 
     def measure(changes):
-        contestant = Dpgjax({"env.name": "Pendulum-v1", "algorithm": "noidpg-td"}, changes)
+        contestant = Dpgjax({"env.name": "Pendulum-v1", "probes": "mirrored"}, changes)
         state = contestant.init(jax.random.key(0))
         program = contestant.train.lower(state).compile()
         memory = program.memory_analysis()

@@ -15,14 +15,14 @@ def measure(name, seed, steps=1_000_000):
     (run,) = summary["runs"]
     return {
         key: (summary | run)[key]
-        for key in ("return", "final_return", "seconds", "peak_mb", "cores_busy", "timing")
+        for key in ("return", "final_return", "seconds", "peak_mb", "cores", "cores_busy", "timing")
     }
 
 
 if __name__ == "__main__":
     parser = record.parser(__doc__, TASKS)
     parser.add_argument(
-        "--seeds", type=int, nargs="+", default=[1, 2, 3], help="tuning used 1000 up"
+        "--seeds", type=int, nargs="+", default=[11, 12, 13], help="tuning used 1000 up"
     )
     options = parser.parse_args()
     parts = {

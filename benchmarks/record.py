@@ -13,6 +13,7 @@ import time
 from importlib import metadata
 from pathlib import Path
 
+import loky
 import psutil
 
 ROOT = Path(__file__).parent.parent
@@ -51,7 +52,7 @@ def machine():
     installed = {package.name.lower(): package.version for package in metadata.distributions()}
     return {
         "cpu": model[1] if model else platform.processor(),
-        "cores": len(psutil.Process().cpu_affinity()) if cpu_info.exists() else psutil.cpu_count(),
+        "cores": psutil.cpu_count(),
         "device": jax.devices()[0].device_kind,
         "python": platform.python_version(),
         "versions": {name: installed[name] for name in PACKAGES if name in installed},
@@ -117,6 +118,7 @@ def train(*arguments, command="train", env=None, cwd=ROOT, keep=None):
         return read(Path(out, "summary.json")) | {
             "seconds": seconds,
             "peak_mb": peak / 1e6,
+            "cores": loky.cpu_count(),
             "cores_busy": busy / seconds,
         }
 

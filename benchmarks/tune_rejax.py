@@ -1,6 +1,6 @@
 """A small search for rejax's fastest settings on each task. It rewrites rejax_tuned.json.
 
-python -m benchmarks.tune [task ...]
+python -m benchmarks.tune_rejax [task ...]
 """
 
 import argparse
