@@ -34,6 +34,7 @@ REPLAY = {
     "batch_size": 16,
     "actor.hidden": [8],
     "critic.hidden": [8],
+    "critic.optimizer": "adam",  # which compiles sooner
     "replay": {"capacity": 2000, "random_steps": 200},
     "eval": {"every": 50, "episodes": 4, "test_episodes": 4},
 }

@@ -97,7 +97,7 @@ def test_compiled_memory_is_the_state_and_a_constant_whatever_the_runs_length(ch
         )
 
 
-@pytest.mark.parametrize("config", ["pendulum", "reacher", "paper/dpg-tdc", "degris"])
+@pytest.mark.parametrize("config", ["pendulum", "reacher", "paper/dpg-tdc", "degris", REPLAY])
 def test_training_lowers_for_accelerators_with_no_host_callback(config):
     algorithm = dpgjax.Algorithm(*dpgjax.from_config(config))
     state = jax.eval_shape(algorithm.init, jax.random.key(0))

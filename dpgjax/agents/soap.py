@@ -58,7 +58,8 @@ def _turned(mean: Array, square: Array, sides: Sides) -> tuple[Array, Array, Sid
     """New bases, with Adam's moments carried over to them."""
 
     def diagonalising(side: Side) -> Side:
-        unit = side.covariance / (jnp.trace(side.covariance) + 1e-30)
+        # Equal eigenvalues would make the basis's derivative NaN.
+        unit = jax.lax.stop_gradient(side.covariance / (jnp.trace(side.covariance) + 1e-30))
         basis = jnp.linalg.eigh(unit + 1e-9 * jnp.eye(len(unit), dtype=unit.dtype))[1]
         return Side(side.covariance, basis, basis.T)
 

@@ -171,9 +171,8 @@ class Running:
 
     def init(self, scaler: Scaler, sample: Transition) -> Moments:
         zeros, zero = jnp.zeros_like(scaler.shift), jnp.zeros(())
-        return self._add(
-            Moments(zero, zeros, zeros, zeros, *[zero] * 4, Units(zero + 1, zero)), sample
-        )
+        units = Units(zero + 1, zero)
+        return self._add(Moments(zero, zeros, zeros, zeros, zero, zero, zero, zero, units), sample)
 
     def _add(self, old: Moments, seen: Transition) -> Moments:
         rows = old.rows + len(seen.reward)
