@@ -5,22 +5,25 @@ Each part is a whole process's worth of wall-clock time, compilation and evaluat
 
 import contextlib
 import functools
+import os
 import tempfile
 import time
 
 import jax
 
-import dpgjax
 from benchmarks import record
 
 MINUTES = 20
 
 
-def ours(config):
-    started = time.monotonic()
-    with tempfile.TemporaryDirectory() as out:
-        (run,) = dpgjax.run(config, out=out, progress=True)["runs"]
-    return {"s": time.monotonic() - started, "return": run["return"], "steps": run["env_steps"]}
+def ours(*arguments):
+    """With an empty compilation cache."""
+    with tempfile.TemporaryDirectory() as cache:
+        summary = record.train(*arguments, env=os.environ | {"XDG_CACHE_HOME": cache})
+    (run,) = summary["runs"]
+    return {"s": summary["seconds"], "return": run["return"], "steps": run["env_steps"]} | {
+        "timing": summary["timing"]
+    }
 
 
 def replicated(tree, devices):
@@ -63,8 +66,10 @@ def brax_cheetah():
 
 
 PARTS = {
-    "cartpole": lambda: ours("cartpole-swingup"),
-    "cheetah": lambda: ours({"env.name": "playground/CheetahRun", "stop.seconds": 110, "seed": 1}),
+    "cartpole": lambda: ours("--config", "cartpole-swingup"),
+    "cheetah": lambda: ours(
+        "env.name=playground/CheetahRun", "stop.return=740", "stop.seconds=120", "seed=11"
+    ),
     "brax_cheetah": brax_cheetah,
 }
 

@@ -30,4 +30,6 @@ if __name__ == "__main__":
         for seed in options.seeds
         for name in options.only
     }
+    if TASKS[0] in options.only:  # to show whether memory grows with the steps
+        parts["a tenth of the steps"] = functools.partial(measure, TASKS[0], 11, 100_000)
     record.each_once(options, "real_tasks.json", parts)

@@ -148,7 +148,7 @@ def measured(settings: Settings, jobs: dict[int, Job], data: Transitions | None)
             if isinstance(one, Diagnostics)
         ),
     ]
-    peak = 3 * tree_bytes(shapes) + max(peaks)  # a checkpoint holds two copies more
+    peak = 5 * tree_bytes(shapes) + max(peaks)  # writing a checkpoint takes several copies
     if peak > memory_bytes():
         buffer = f"replay.capacity ({settings.replay.capacity:,}), " * settings.replays
         raise InputError(
