@@ -158,3 +158,18 @@ def test_a_compressed_log_is_refused_by_its_size_as_floats(tmp_path):
     cap = "import resource; resource.setrlimit(resource.RLIMIT_AS, (5 * 2**30,) * 2)"
     status, output = finish(start_train(f"data.path={tmp_path / 'log.npz'}", prelude=cap))
     assert status == 2 and "as float32 its arrays take 1.9 GiB" in output
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_a_stumble_is_no_reset_but_a_jump_back_to_a_start_is(seed):
+    rng = np.random.default_rng(seed)
+    actions, obs = rng.uniform(-1, 1, (4000, 2)), np.zeros((4000, 2))
+    timeouts = np.arange(4000) % 100 == 99
+    for t in range(3999):
+        kick = 25 * (t % 100 == 50)
+        obs[t + 1] = rng.uniform(-0.1, 0.1, 2) if timeouts[t] else obs[t] + 1 + actions[t] + kick
+    log = {"observations": obs, "actions": actions, "rewards": obs[:, 0], "timeouts": timeouts}
+    log["terminals"] = np.zeros(4000, bool)
+    assert "jump" in dpgjax.load_transitions(log).notes[0]
+    with pytest.raises(dpgjax.InputError, match="end no episode"):
+        dpgjax.load_transitions(log | {"timeouts": timeouts & (np.arange(4000) != 1999)})

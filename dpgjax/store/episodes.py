@@ -5,7 +5,7 @@ from typing import NamedTuple, NoReturn
 import numpy as np
 
 from dpgjax.errors import InputError
-from dpgjax.store.successors import Dynamics
+from dpgjax.store.successors import Dynamics, like_a_start
 
 Columns = dict[str, np.ndarray]
 ADD_TIMEOUTS = "Add timeouts, true in the last row of each episode that was cut, or episodes"
@@ -102,6 +102,8 @@ def _from_next_rows(columns: Columns) -> Successors:
     resets = verdict.leaps if marked else verdict.partial_jumps
     if marked and verdict.jumps.mean() > 0.005:
         resets = verdict.jumps
+    if marked:  # a stumble in a regular gait is as much of a surprise, but leads to no start
+        resets = like_a_start(found.next_obs, found.next_obs[terminals | cut], resets)
     if resets.any():
         refuse(
             f"the observations jump after {_first(resets)} that end no episode. {ADD_TIMEOUTS}. "

@@ -9,6 +9,7 @@ MOST_DIMENSIONS, MOST_FOR_QUADRATICS = 48, 16
 ROWS_PER_FEATURE = 8
 # An observation is predictable if the model's typical miss is below this share of a shuffled log's.
 PREDICTABLE = 0.7
+FEWEST_STARTS = 16
 LAGS = (-1, *range(2, 33))
 
 
@@ -20,6 +21,16 @@ class Verdict(NamedTuple):
     leaps: np.ndarray  # by row: most jump beyond all doubt
     partial_jumps: np.ndarray  # by row: at least one jumps
     power: float  # the share of resets that would show among `partial_jumps`
+
+
+def like_a_start(obs: np.ndarray, starts: np.ndarray, asked: np.ndarray) -> np.ndarray:
+    """Of the `asked` rows, those within or near the range of the known starts in every entry."""
+    if len(starts) < FEWEST_STARTS:
+        return asked
+    low, high = starts.min(axis=0).astype(float), starts.max(axis=0).astype(float)
+    room, rows, found = high - low + 1e-6 * np.abs(high), obs[asked], asked.copy()
+    found[asked] = ((low - room <= rows) & (rows <= high + room)).all(axis=1)
+    return found
 
 
 class Dynamics:
