@@ -13,7 +13,6 @@ import time
 from importlib import metadata
 from pathlib import Path
 
-import loky
 import psutil
 
 ROOT = Path(__file__).parent.parent
@@ -99,6 +98,8 @@ def whole_process(module, *arguments, python=sys.executable, env=None):
 
 def train(*arguments, command="train", env=None, cwd=ROOT, keep=None):
     """The summary of one whole process, with its seconds, peak memory and use of the CPU."""
+    from dpgjax.machine import cores  # which the peers' venv lacks
+
     with tempfile.TemporaryDirectory() as scratch, open(Path(scratch, "log"), "w+") as log:
         out, module = (
             keep or Path(scratch, "run"),
@@ -118,7 +119,7 @@ def train(*arguments, command="train", env=None, cwd=ROOT, keep=None):
         return read(Path(out, "summary.json")) | {
             "seconds": seconds,
             "peak_mb": peak / 1e6,
-            "cores": loky.cpu_count(),
+            "cores": cores(),
             "cores_busy": busy / seconds,
         }
 
