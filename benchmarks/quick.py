@@ -11,6 +11,7 @@ import numpy as np
 
 import dpgjax
 from benchmarks import record
+from benchmarks.rates import stepper
 from dpgjax.machine import use_compilation_cache
 
 LINEAR = {"actor.policy": "linear"}
@@ -63,12 +64,11 @@ def interfaces():
 
 def scaling():
     """Microseconds and compiled megabytes for one iteration of noidpg-td's default MLP."""
-    from benchmarks.with_dpgjax import Dpgjax
 
     def measure(changes):
-        contestant = Dpgjax({"env.name": "Pendulum-v1", "probes": "mirrored"}, changes)
-        state = contestant.init(jax.random.key(0))
-        program = contestant.train.lower(state).compile()
+        algorithm, advance = stepper({"env.name": "Pendulum-v1", "probes": "mirrored"}, changes, 25)
+        state = jax.jit(algorithm.init)(jax.random.key(0))
+        program = jax.jit(advance).lower(state).compile()
         memory = program.memory_analysis()
         return {
             "parameters": sum(leaf.size for leaf in jax.tree.leaves(state.policy.theta)),

@@ -13,7 +13,10 @@ import time
 from importlib import metadata
 from pathlib import Path
 
+import filelock
 import psutil
+
+from dpgjax.machine import cores
 
 ROOT = Path(__file__).parent.parent
 PACKAGES = (
@@ -23,7 +26,7 @@ PACKAGES = (
     "optax",
     "rejax",
     "sbx-rl",
-    "mushroom-rl",
+    "rltools",
     "brax",
     "gymnasium",
     "mujoco",
@@ -67,11 +70,13 @@ def save(path, part, result):
     from dpgjax.search.results import strict
 
     result = strict(json.loads(json.dumps(result), parse_float=lambda x: float(f"{float(x):.4g}")))
-    parts = read(path) | {"machine": machine(), part: result}
-    lines = [f"{json.dumps(name)}: {json.dumps(value)}" for name, value in parts.items()]
+    about = machine()
     path.parent.mkdir(parents=True, exist_ok=True)
-    path.write_text("{\n" + ",\n".join(lines) + "\n}\n")
-    print(part, json.dumps(result)[:1500], flush=True)
+    with filelock.FileLock(Path(tempfile.gettempdir(), "dpgjax-benchmarks.lock")):
+        parts = read(path) | {"machine": about, part: result}
+        lines = [f"{json.dumps(name)}: {json.dumps(value)}" for name, value in parts.items()]
+        path.write_text("{\n" + ",\n".join(lines) + "\n}\n")
+    print(part, json.dumps(result)[:300], flush=True)
 
 
 def fastest(call, repeats=5):
@@ -86,10 +91,10 @@ def fastest(call, repeats=5):
     return min(seconds[1:])
 
 
-def whole_process(module, *arguments, python=sys.executable, env=None):
+def whole_process(module, *arguments, env=None):
     """(seconds, standard output) of `python -m module`."""
     started = time.perf_counter()
-    command = [python, "-m", module, *map(str, arguments)]
+    command = [sys.executable, "-m", module, *map(str, arguments)]
     done = subprocess.run(command, capture_output=True, text=True, env=env, cwd=ROOT)
     if done.returncode not in (0, 2):
         raise RuntimeError(f"{module} failed:\n{done.stderr[-2000:]}")
@@ -98,8 +103,6 @@ def whole_process(module, *arguments, python=sys.executable, env=None):
 
 def train(*arguments, command="train", env=None, cwd=ROOT, keep=None):
     """The summary of one whole process, with its seconds, peak memory and use of the CPU."""
-    from dpgjax.machine import cores  # which the peers' venv lacks
-
     with tempfile.TemporaryDirectory() as scratch, open(Path(scratch, "log"), "w+") as log:
         out, module = (
             keep or Path(scratch, "run"),

@@ -10,7 +10,7 @@ import yaml
 
 import dpgjax
 from benchmarks import record
-from benchmarks.tasks import TASKS
+from benchmarks.tasks import GYMNAX
 from dpgjax.config.schema import with_key
 
 FAST_HEADER = """\
@@ -30,7 +30,7 @@ def tuned(*arguments):
 
 
 def env_of(name):
-    return TASKS[name].env if name in TASKS else f"benchmarks.plants:{name}"
+    return GYMNAX[name].env if name in GYMNAX else f"benchmarks.plants:{name}"
 
 
 def beside_random(name, seconds, method):
@@ -49,7 +49,7 @@ def on_a_plant(name, seconds):
 
 def fast(name, seconds):
     """It rewrites the config, and counts the fresh seeds that end at the target or above."""
-    start, target = f"benchmarks/starts/{name}.yaml", TASKS[name].target
+    start, target = f"benchmarks/starts/{name}.yaml", GYMNAX[name].target
     command = f"--config {start} tune.goal=time stop.return={target} stop.seconds={seconds}"
     found, config = tuned(*command.split()), yaml.safe_load((record.ROOT / start).read_text())
     for key, value in (found["params"] | {"iterations": found["iterations"]}).items():

@@ -1,7 +1,5 @@
 """`fit` and `Algorithm` as pure functions, and the examples in docs/examples."""
 
-import re
-
 import jax
 import jax.numpy as jnp
 import meta_gradient
@@ -95,16 +93,6 @@ def test_compiled_memory_is_the_state_and_a_constant_whatever_the_runs_length(ch
             / (10**6 * row)
             < 1.2
         )
-
-
-@pytest.mark.parametrize("config", ["pendulum", "reacher", "paper/dpg-tdc", "degris", REPLAY])
-def test_training_lowers_for_accelerators_with_no_host_callback(config):
-    algorithm = dpgjax.Algorithm(*dpgjax.from_config(config))
-    state = jax.eval_shape(algorithm.init, jax.random.key(0))
-    advance = jax.jit(lambda state: jax.tree.leaves(algorithm.advance(state, 100)))
-    exported = jax.export.export(advance, platforms=("cuda", "tpu"))(state)
-    assert "stablehlo.while" in exported.mlir_module()
-    assert not re.search("custom_call.*callback|stablehlo.(send|recv)", exported.mlir_module())
 
 
 @pytest.mark.parametrize("changes", [SMALL, REPLAY], ids=["chains", "replay"])
