@@ -138,7 +138,7 @@ def _replay(settings: Settings, env: Env | HostEnv, seen: Tree) -> Replay:
         steps=steps,
         random_steps=first,
         return_steps=return_steps,
-        fewer_if_endless=int(replay.return_steps is None),
+        fewer_if_endless=0 if replay.return_steps else return_steps - 1,
     )
 
 

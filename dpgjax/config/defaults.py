@@ -47,16 +47,25 @@ _REPLAY_DPG = {
     "actor.hidden": (64, 64),
     "actor.optimizer": "soap",
     "critic.optimizer": "soap",
-    "actor.lr": 1e-3,
+    "actor.lr": 3e-3,
     "actor.every": 2,
     "actor.average": 0.1,
     "actor.decay": 1.0,
-    "actor.decay_after": 30_000.0,
-    "actor.saturation_penalty": 5e-4,
+    "actor.decay_after": 7000.0,
+    "actor.saturation_penalty": 1e-3,
     "critic.hidden": (128, 128),
     "critic.decay": 1.0,
-    "critic.decay_after": 50_000.0,
+    "critic.decay_after": 12_000.0,
+    "critic.lr": 3e-3,
+}
+# Calmer, since no new data will correct an early error.
+_ON_LOGS = {
+    "actor.lr": 1e-3,
+    "actor.decay_after": 30_000.0,
+    "actor.saturation_penalty": 5e-4,
     "critic.lr": 1e-3,
+    "critic.decay_after": 50_000.0,
+    "replay.tau": 0.06,
 }
 # Fujimoto, van Hoof and Meger (2018).
 _TD3 = {
@@ -154,11 +163,10 @@ def missing(values: Mapping[str, Any]) -> dict[str, Any]:
         if is_free or given.get("probes") == "twins":
             found = dict(TWINS)
     else:
-        found = dict(
-            PROFILES.get(algorithm, _REPLAY_DPG) if isinstance(algorithm, str) else _REPLAY_DPG
-        )
+        is_published = algorithm in ("ddpg", "td3")
+        found = dict(PROFILES[algorithm if is_published else "replay-dpg"])
         if logged:
-            found |= {"iterations": 50_000}
+            found |= {"iterations": 50_000} | ({} if is_published else _ON_LOGS)
     if given.get("stop.env_steps") is not None or given.get("stop.seconds") is not None:
         found["iterations"] = ENDLESS
     elif algorithm not in (*COMPATIBLE, "ddpg", "td3") and not logged:

@@ -256,7 +256,7 @@ class Replay(Section):
     random_steps: Count = 10_000
     """Steps of random actions before the first iteration."""
     return_steps: Annotated[Count, Field(le=32)] | None = None
-    """The rewards summed in each target. Auto: 3 if episodes terminate, else 2."""
+    """The rewards summed in each target. Auto: 3 if episodes terminate, else 1."""
     noise_ratio: Annotated[Annotated[Number, Field(ge=1)], TRACED] = 8.0
     """The envs' noise runs from noise down to noise over this."""
     correlation: Annotated[Fraction, TRACED] = 0.0
@@ -267,7 +267,7 @@ class Replay(Section):
     """The share of envs whose noise is large and persists, to find sparse rewards."""
     critics: Annotated[Count, Field(le=16)] | None = None
     """Q networks, whose least value is the target. Auto: 2 if episodes terminate, else 1."""
-    tau: Annotated[Annotated[Positive, Field(le=1)], TRACED] = 0.06
+    tau: Annotated[Annotated[Positive, Field(le=1)], TRACED] = 0.12
     """The share of the way that the target networks move with each of the actor's steps."""
     target_actor: bool = False
     """Choose the target's action with a slow copy of the actor."""
