@@ -11,7 +11,9 @@ from benchmarks.tasks import GYMNAX, TASKS
 if __name__ == "__main__":
     parser = record.parser(__doc__, [*TASKS])
     parser.add_argument("table", choices=("defaults", "tuned", "peers"), help="peers: those alone")
-    parser.add_argument("--steps", type=int, default=4, help="of hill climbing, for each library")
+    parser.add_argument(
+        "--steps", type=int, default=3, help="of hill climbing, for the leading peer"
+    )
     options = parser.parse_args()
     path = options.out / "race.json"
 
@@ -22,8 +24,13 @@ if __name__ == "__main__":
     for name in (x for x in options.only if x in GYMNAX or options.table != "tuned"):
         floor, trials = part(f"{name} idle", search.idle_return, name), []
         for library in search.libraries(name):
-            trials += part(f"{name} {library}", search.search, name, library, options.steps, floor)
-        part(f"{name} peer", heats.peer, name, search.best(trials))
+            arguments = name, library, options.steps, floor, trials
+            trials += part(f"{name} {library}", search.search, *arguments)
+        finals = [
+            part(f"{name} finalist {index}", search.run, name, floor, trial)
+            for index, trial in enumerate(search.finalists(trials))
+        ]
+        part(f"{name} peer", heats.peer, name, search.best(finals))
         if options.table != "peers":
             config = f"fast/{name}" if options.table == "tuned" else None
             part(f"{name} {options.table}", heats.ours, name, config)

@@ -11,7 +11,6 @@ import numpy as np
 from dpgjax.search.trials import HOLD, held_from
 
 RESOLUTION = HOLD ** (1 / 3) * 1.001  # a contestant is scored when its clock has grown by this
-EARLIEST = 0.01  # of the budget: a host env's scores are too slow to take any sooner
 
 
 class Contestant(Protocol):
@@ -41,10 +40,13 @@ def _compilations():
     jax.monitoring.unregister_event_time_span_listener(note)
 
 
-def curve(contestant, seed, budget):
-    """[(seconds, env steps, return)] over `budget` seconds of training."""
+def curve(contestant, seed, budget, earliest=0.02):
+    """[(seconds, env steps, return)] over `budget` seconds of training.
+
+    A host env's scores are slow, so they begin at the share `earliest` of the budget.
+    """
     contestant.start(seed)
-    seconds, due, points = 0.0, EARLIEST * budget * contestant.is_hosted, []
+    seconds, due, points = 0.0, earliest * budget * contestant.is_hosted, []
     with _compilations() as spans:
         while seconds < budget:
             spans.clear()

@@ -33,22 +33,28 @@ def idle_return(name):
     return float(gymnax_return(task, lambda _: middle))
 
 
-def search(name, library, steps, floor):
-    """The library's starts, and `steps` trials that each change two settings of the best so far."""
-    module, task, rng, trials = adapter(library), TASKS[name], random.Random(0), []
+def run(name, floor, trial, share=1.0):
+    """The trial, with how it does over this share of a race's length."""
+    task = TASKS[name]
+    peer = adapter(trial["library"]).Peer(task, trial["algorithm"], trial["settings"])
+    if not peer.is_hosted:
+        warm_up(peer)
+    points = curve(peer, SEED, seconds := share * task.seconds, earliest=0.3)
+    jax.clear_caches()
+    return trial | {"area": area(points, seconds, floor), "last": points[-1][2]}
+
+
+def search(name, library, steps, floor, rivals):
+    """The library's starts and, if they lead, `steps` trials that each change two settings."""
+    module, rng, trials = adapter(library), random.Random(0), []
 
     def attempt(algorithm, settings):
-        peer, seconds = module.Peer(task, algorithm, settings), TRIAL_SHARE * task.seconds
-        if not peer.is_hosted:
-            warm_up(peer)
-        points = curve(peer, SEED, seconds)
-        found = {"area": area(points, seconds, floor), "last": points[-1][2]}
-        trials.append({"library": library, "algorithm": algorithm, "settings": settings} | found)
-        jax.clear_caches()
+        trial = {"library": library, "algorithm": algorithm, "settings": settings}
+        trials.append(run(name, floor, trial, TRIAL_SHARE))
 
     for start in module.starts(name):
         attempt(*start)
-    for _ in range(steps):
+    for _ in range(steps if best(rivals + trials) in trials else 0):
         leader = best(trials)
         space, settings = module.SPACES[leader["algorithm"]], dict(leader["settings"])
         for key in rng.sample([*space], 2):
@@ -59,3 +65,10 @@ def search(name, library, steps, floor):
 
 def best(trials):
     return max(trials, key=lambda trial: (trial["area"], trial["last"]))
+
+
+def finalists(trials):
+    """The best, and another algorithm's best at the end: a fast start may not last."""
+    leader = best(trials)
+    others = [x for x in trials if any(x[key] != leader[key] for key in ("library", "algorithm"))]
+    return leader, max(others, key=lambda trial: trial["last"])

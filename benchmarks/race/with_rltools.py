@@ -2,6 +2,7 @@
 
 import itertools
 import json
+import types
 import zlib
 
 import gymnasium
@@ -32,6 +33,8 @@ def starts(name):
 
 
 class Single:
+    spec = types.SimpleNamespace(max_episode_steps=1000)
+
     def __init__(self, task, seed):
         self._pool = envs = pool(task, 1, seed)
         self.observation_space = gymnasium.spaces.Box(-np.inf, np.inf, self.reset()[0].shape)
@@ -58,7 +61,6 @@ class Peer:
             interface_name=f"race{zlib.crc32(json.dumps([task.env, settings]).encode())}",
             STEP_LIMIT=10**7,
             REPLAY_BUFFER_CAP=10**6 // self._envs,
-            EPISODE_STEP_LIMIT=1000,
             **settings,
         )
 
