@@ -84,6 +84,10 @@ def _products(jaxpr, share=1.0):
 
 def update():
     """Microseconds of a default update at HalfCheetah's sizes, and of its bare products."""
+    return apart(_update)  # with our flags, a loop of one product would get a far slower kernel
+
+
+def _update():
     env = {"name": "LQR", "params": {"A": 0.5 * jnp.eye(17), "B": jnp.ones((17, 6))}}
     algorithm = dpgjax.Algorithm(*dpgjax.from_config({"env": env, "replay.critics": 1}))
     state = jax.jit(algorithm.init)(key := jax.random.key(0))

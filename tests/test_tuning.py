@@ -70,6 +70,6 @@ def test_it_can_aim_at_the_least_time_to_a_return(tmp_path):
 
 
 def test_a_target_counts_only_from_when_it_is_held():
-    points = [0, 100, 120, 140, 200, 210]
+    points = [0, 100, 120, 140, 470, 560]
     assert held_from(points, [0, 9, 0, 9, 9, 9], 5) == 140
     assert held_from(points, [0, 9, 9, 9, 0, 9], 5) == math.inf

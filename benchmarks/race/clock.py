@@ -8,8 +8,9 @@ from typing import Protocol
 import jax
 import numpy as np
 
-from dpgjax.search.trials import HOLD, held_from
+from dpgjax.search.trials import held_from
 
+HOLD = 1.5  # a target counts once it has been held until the clock has grown by this factor
 RESOLUTION = HOLD ** (1 / 3) * 1.001  # a contestant is scored when its clock has grown by this
 
 
@@ -70,7 +71,7 @@ def warm_up(contestant):
 def crossing(points, target):
     """The (seconds, env steps) from which the target is held. Infinite if it is not."""
     seconds, _, returns = zip(*points, strict=True)
-    since = held_from(seconds, returns, target)
+    since = held_from(seconds, returns, target, HOLD)
     return next((point[:2] for point in points if point[0] == since), (math.inf, math.inf))
 
 

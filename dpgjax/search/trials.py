@@ -19,7 +19,9 @@ from dpgjax.search.programs import compile_group
 from dpgjax.search.supervisor import Supervisor
 from dpgjax.training.health import HEALTHY
 
-HOLD = 1.5  # a target counts once it has been held until the iterations have grown by this factor
+# A target counts once it has been held until the iterations have grown by this factor, which is
+# how long the winner is then trained. With less, the search finds steps too large to settle.
+HOLD = 4
 FEWEST_RIVALS = 4
 
 
@@ -41,12 +43,14 @@ def _best_so_far(curves: np.ndarray) -> np.ndarray:
     return np.maximum.accumulate(np.nan_to_num(curves, nan=-1e30), axis=-1).mean(axis=-2)
 
 
-def held_from(points: Sequence[float], returns: Sequence[float], target: float) -> float:
+def held_from(
+    points: Sequence[float], returns: Sequence[float], target: float, hold: float = HOLD
+) -> float:
     """The first point from which the target is held long enough. Infinite if there is none."""
     since = None
     for point, value in zip(points, returns, strict=True):
         since = (point if since is None else since) if value >= target else None
-        if since is not None and point >= HOLD * since:
+        if since is not None and point >= hold * since:
             return since
     return math.inf
 

@@ -25,7 +25,7 @@ from dpgjax.search.arms import Arm
 from dpgjax.search.plan import as_array, init_job, seed_keys
 from dpgjax.search.results import strict
 from dpgjax.search.supervisor import Supervisor
-from dpgjax.search.trials import Runner, Trial, held_from
+from dpgjax.search.trials import HOLD, Runner, Trial, held_from
 from dpgjax.store.folder import TUNING, Folder
 
 # Shares of the budget: for the first settings, which fix a trial's length, and for the search.
@@ -295,7 +295,9 @@ class Tuner:
                 importance = optuna.importance.get_param_importances(arm.study, evaluator=evaluator)
         iterations = arm.iterations
         if self.target is not None and score(arm, trial) < math.inf:
-            iterations = BLOCK * math.ceil(4 * score(arm, trial) / self._pace(arm, trial) / BLOCK)
+            iterations = BLOCK * math.ceil(
+                HOLD * score(arm, trial) / self._pace(arm, trial) / BLOCK
+            )
         probes = {"probes": "twins"} if arm.config.probes == "twins" else {}
         return strict({
             "goal": self.config.tune.goal,
