@@ -8,7 +8,7 @@ import numpy as np
 import dpgjax
 from benchmarks import record
 
-PENALTY = 4.0
+PENALTY = 8.0
 
 
 def fitted(env, **changes):

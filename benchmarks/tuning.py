@@ -17,6 +17,11 @@ FAST_HEADER = """\
 # Tuned for the least time to reach and hold a return of {target}. It is the winner of
 # python -m dpgjax tune {command}
 """
+# A winner only just holds what it aims at, so it aims higher where scores are noisy.
+AIMS = {
+    "pendulum": "stop.return=-162 eval.episodes=256",
+    "mountain-car": "stop.return=92.5",
+}
 
 
 def tuned(*arguments):
@@ -50,7 +55,8 @@ def on_a_plant(name, seconds):
 def fast(name, seconds):
     """It rewrites the config, and counts the fresh seeds that end at the target or above."""
     start, target = f"benchmarks/starts/{name}.yaml", GYMNAX[name].target
-    command = f"--config {start} tune.goal=time stop.return={target} stop.seconds={seconds}"
+    aim = AIMS.get(name, f"stop.return={target}")
+    command = f"--config {start} tune.goal=time {aim} stop.seconds={seconds}"
     found, config = tuned(*command.split()), yaml.safe_load((record.ROOT / start).read_text())
     for key, value in (found["params"] | {"iterations": found["iterations"]}).items():
         config = with_key(config, key, value)

@@ -1,10 +1,19 @@
-# Tuned for the least time to a return of 380.
+# Tuned for the least time to reach and hold a return of 380. It is the winner of
+# python -m dpgjax tune --config benchmarks/starts/swimmer.yaml tune.goal=time stop.return=380 stop.seconds=90
 env: {name: Swimmer-misc}
 algorithm: noidpg-td
-iterations: 1000
-gamma: 0.915
-noise: 0.75
-actor: {hidden: [16], lr: 0.003, saturation_penalty: 0.0045}
-critic: {curvature: none, hidden: [32, 32], lr: 0.0038, baseline_lr: 0.02}
-sampling: {restart: 0.025}
-warmup: {steps: 64}  # no sensor first moves later
+iterations: 2025
+gamma: 0.8501
+noise: 1.258
+actor:
+  hidden: [16]
+  lr: 0.001748
+  saturation_penalty: 0.01973
+critic:
+  curvature: none
+  hidden: [32, 32]
+  lr: 0.002312
+  baseline_lr: 0.009404
+  centering: 0.01788
+sampling: {restart: 0.06497, correlation: 0.9858}
+warmup: {steps: 64}
