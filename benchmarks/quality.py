@@ -1,5 +1,6 @@
 """Returns over many seeds: the shipped configs, the defaults, and LQR on unseen systems."""
 
+import functools
 import itertools
 import tempfile
 
@@ -32,11 +33,8 @@ def shipped():
     return results
 
 
-def defaults():
-    return {
-        name: over_seeds({"env.name": TASKS[name].env}, {"seeds": 8}, target)
-        for name, target in DEFAULTS.items()
-    }
+def defaults(name):
+    return over_seeds({"env.name": TASKS[name].env}, {"seeds": 8}, DEFAULTS[name])
 
 
 def lqr():
@@ -73,10 +71,10 @@ def unstable():
     return results
 
 
-PARTS = {part.__name__: part for part in (shipped, defaults, lqr, unstable)}
+PARTS = {part.__name__: part for part in (shipped, lqr, unstable)}
+PARTS |= {name: functools.partial(defaults, name) for name in DEFAULTS}
 
 if __name__ == "__main__":
     options = record.parser(__doc__, [*PARTS]).parse_args()
     dpgjax.tune_cpu()
-    for name in options.only:
-        record.save(options.out / "quality.json", name, PARTS[name]())
+    record.each_once(options, "quality.json", {name: PARTS[name] for name in options.only})

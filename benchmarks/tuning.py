@@ -17,10 +17,10 @@ FAST_HEADER = """\
 # Tuned for the least time to reach and hold a return of {target}. It is the winner of
 # python -m dpgjax tune {command}
 """
-# A winner only just holds what it aims at, so it aims higher where scores are noisy.
-AIMS = {
-    "pendulum": "stop.return=-162 eval.episodes=256",
-    "mountain-car": "stop.return=92.5",
+# Where a run can fail by chance, three seeds would pick a lucky trial.
+CARE = {
+    "pendulum": "seeds=8 eval.episodes=128 eval.every=50",
+    "mountain-car": "seeds=12",
 }
 
 
@@ -55,8 +55,8 @@ def on_a_plant(name, seconds):
 def fast(name, seconds):
     """It rewrites the config, and counts the fresh seeds that end at the target or above."""
     start, target = f"benchmarks/starts/{name}.yaml", GYMNAX[name].target
-    aim = AIMS.get(name, f"stop.return={target}")
-    command = f"--config {start} tune.goal=time {aim} stop.seconds={seconds}"
+    goal = f"tune.goal=time stop.return={target} stop.seconds={seconds}"
+    command = f"--config {start} {goal} {CARE.get(name, '')}".strip()
     found, config = tuned(*command.split()), yaml.safe_load((record.ROOT / start).read_text())
     for key, value in (found["params"] | {"iterations": found["iterations"]}).items():
         config = with_key(config, key, value)

@@ -69,6 +69,13 @@ def test_it_can_aim_at_the_least_time_to_a_return(tmp_path):
     assert found["best"] < (found["first"] or math.inf)
 
 
+def test_it_says_when_nothing_held_the_target_and_picks_what_ended_nearest(tmp_path):
+    changes = SEARCH | {"tune.goal": "time", "stop.return": 0, "iterations": 100}
+    summary = dpgjax.tune(POOR, changes, out=tmp_path)
+    assert "None held stop.return" in repr(summary)
+    assert all(run["final_return"] > run["untrained_return"] + 3 for run in summary["runs"])
+
+
 def test_a_target_counts_only_from_when_it_is_held():
     points = [0, 100, 120, 140, 470, 560]
     assert held_from(points, [0, 9, 0, 9, 9, 9], 5) == 140

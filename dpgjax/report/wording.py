@@ -130,13 +130,18 @@ def _verdict(summary: Row) -> list[str]:
 def _tuning(summary: Row) -> list[str]:
     if (tuning := summary.get("tuning")) is None:
         return []
-    unit = " s" if tuning["goal"] == "time" else ""
+    best, first = number(tuning["best"]), number(tuning["first"])
+    if tuning["goal"] == "return":
+        outcome = f"The winner scored {best}, and the first settings {first}."
+    elif tuning["best"] is None:
+        outcome = "None held stop.return on all its seeds, so the winner is only the nearest."
+    else:
+        others = "did not" if tuning["first"] is None else f"did from {first} s"
+        outcome = f"The winner held stop.return from {best} s, and the first settings {others}."
     shares = [f"{key} {share:.0%}" for key, share in list(tuning["importance"].items())[:5]]
     return [
-        f"{tuning['trials']:,} trials, of which {tuning['stopped_early']:,} were stopped "
-        "early. The winner "
-        f"scored {number(tuning['best'])}{unit}, and the first settings "
-        f"{number(tuning['first'])}{unit}.",
+        f"{tuning['trials']:,} trials, of which {tuning['stopped_early']:,} were stopped early.",
+        outcome,
         f"Winner, in winner.yaml: {label(summary['winner']['params']) or 'the first settings'}.",
         f"The {len(summary['runs'])} runs above are its own, on fresh seeds and episodes.",
         *([f"What mattered: {', '.join(shares)}."] if shares else []),

@@ -151,7 +151,13 @@ class Tuner:
             return trial.test_return if math.isfinite(trial.test_return) else -1e30
         if (seconds := self.seconds_to_target(arm, trial)) < math.inf:
             return -math.log(seconds)
-        return -100 - math.asinh(max(self.target - trial.best_so_far[-1], 0))
+        # By where the seeds ended: many trials touch the target and then fall away.
+        gaps = [
+            self.target - np.nan_to_num(x[-1], nan=-1e30)
+            for x in np.array(trial.curves, float)
+            if held_from(trial.points, x, self.target) == math.inf
+        ]
+        return -100 - sum(1 + math.asinh(max(gap, 0)) for gap in gaps) / len(trial.curves)
 
     def _best(self, arm: Arm) -> float:
         return max((self.value(arm, trial) for trial in arm.trials), default=-math.inf)
@@ -210,7 +216,8 @@ class Tuner:
         if not arm.trials:
             share = FIRST_SHARE * self.budget * (1 if self.target is None else 3)
             trials = self._train(arm, [arm.first], share, self.seeds, prunes=False)
-            arm.iterations = max(trials[0].points[-1], BLOCK) * (1 if self.target is None else 3)
+            room = 1 if self.target is None else 2 * HOLD
+            arm.iterations = max(trials[0].points[-1], BLOCK) * room
         else:
             each = arm.seconds / len(arm.trials)
             count = max(
