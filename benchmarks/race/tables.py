@@ -34,11 +34,12 @@ def _cells(results, name, side):
     if not top:
         return [entry["who"], entry["policy"], "", "", "", ""]
     times = _times(entry, top[-1])
+    spread = f" ({_shown(min(times))} to {_shown(max(times))})"
     mean = median(area(points, TASKS[name].seconds, floor) for points in entry["curves"])
     return [
         entry["who"],
         entry["policy"],
-        f"{_shown(median(times))} ({_shown(min(times))} to {_shown(max(times))})",
+        _shown(median(times)) + (spread if min(times) < math.inf else ""),
         _shown(median(_times(entry, top[-1], 1))),
         _shown(entry["start_s"] + median(times)),
         f"{(mean - floor) / (top[-1] - floor) * SHARES[-1]:.2f}",
@@ -62,9 +63,10 @@ def table(results, side):
             rows.append(["", "", *_cells(results, name, side), shown])
             found += sooner
         if found:
-            means.append(f"{label} {geometric_mean(found) if all(found) else 0:.3g}")
+            missed = "none, since a target was not held"
+            means.append(f"{label}: {_shown(geometric_mean(found)) if all(found) else missed}")
     lines = [f"| {' | '.join(row)} |".replace("|  |", "| |") for row in rows]
-    return "\n".join([*lines, "", f"Geometric means: {', '.join(means)}."])
+    return "\n".join([*lines, "", f"Geometric means. {'; '.join(means)}."])
 
 
 def draw(results, path):
@@ -80,5 +82,6 @@ def draw(results, path):
         for target in targets(results, name):
             one.axhline(target, color="black", linestyle=":", linewidth=0.7)
         one.set(title=name, xscale="log", xlabel="seconds of training", ylabel="return")
+        one.tick_params(axis="x", which="minor", labelbottom=False)
     figure.legend(*axes[0].get_legend_handles_labels(), loc="outside lower center", ncols=3)
     figure.savefig(path, dpi=70)
