@@ -24,9 +24,9 @@ def test_training_lowers_for_accelerators_with_no_host_callback(config):
 
 
 def enclosures(jaxpr, name, around=()):
-    """For each use of a primitive, the primitives around it, outermost first."""
+    """For each use of a primitive or a jitted function, the primitives around it."""
     for equation in jaxpr.eqns:
-        if equation.primitive.name == name:
+        if name in (equation.primitive.name, equation.params.get("name")):
             yield around
         for inner in jaxprs_in_params(equation.params):
             yield from enclosures(inner, name, (*around, equation.primitive.name))
@@ -61,6 +61,15 @@ def test_a_batch_of_runs_has_blocks_of_a_fixed_count_and_resets_only_in_a_branch
     assert resets and all("cond" in around for around in resets)
     # Only the loop over blocks has a traced count: a scan's is fixed.
     assert len(places("while")) == 1 < len(places("while", whole_blocks=False))
+
+
+@pytest.mark.parametrize("config", [SMALL, REPLAY])
+def test_one_block_under_vmap_has_no_traced_count_and_one_reset(config):
+    algorithm = dpgjax.Algorithm(*dpgjax.from_config(config))
+    states = jax.eval_shape(jax.vmap(algorithm.init), jax.random.split(jax.random.key(0), 3))
+    block = jax.make_jaxpr(jax.vmap(algorithm.block))(states).jaxpr
+    assert not list(enclosures(block, "while"))
+    assert ["cond" in around for around in enclosures(block, "reset")] == [True]
 
 
 def test_an_accelerator_gets_wider_batches_and_more_envs(monkeypatch):

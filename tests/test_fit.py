@@ -8,7 +8,6 @@ import numpy as np
 import own_scan
 import pytest
 from helpers import REPLAY, SMALL, fits, settings, steps
-from jax.extend.core import jaxprs_in_params
 
 import dpgjax
 from dpgjax.training.schedule import validation_points
@@ -93,27 +92,6 @@ def test_compiled_memory_is_the_state_and_a_constant_whatever_the_runs_length(ch
             / (10**6 * row)
             < 1.2
         )
-
-
-@pytest.mark.parametrize("changes", [SMALL, REPLAY], ids=["chains", "replay"])
-def test_under_vmap_blocks_have_a_fixed_count_and_resets_stay_behind_a_branch(changes):
-    def equations(jaxpr):
-        for equation in jaxpr.eqns:
-            yield equation
-            for inner in jaxprs_in_params(equation.params):
-                yield from equations(inner)
-
-    def is_reset(equation):
-        return equation.params.get("name") == "reset"
-
-    algorithm = dpgjax.Algorithm(*dpgjax.from_config(changes))
-    state = jax.eval_shape(algorithm.init, jax.random.key(0))
-    runs = jax.tree.map(lambda leaf: jnp.zeros((3, *leaf.shape), leaf.dtype), state)
-    found = list(equations(jax.make_jaxpr(jax.vmap(algorithm.block))(runs).jaxpr))
-    assert not [one for one in found if one.primitive.name == "while"]
-    branches = [x for one in found if one.primitive.name == "cond" for x in one.params["branches"]]
-    guarded = [one for branch in branches for one in equations(branch.jaxpr) if is_reset(one)]
-    assert len(guarded) == sum(map(is_reset, found)) == 1
 
 
 def test_nested_loop_moves_the_actor_every_k_iterations():

@@ -7,7 +7,8 @@ from dpgjax.config.schema import Section
 
 ENDLESS = 10**9
 COMPATIBLE = ("dpg-td", "noidpg-td", "dpg-tdc", "stochastic-ac")
-ALGORITHMS = ("replay-dpg", "ddpg", "td3", *COMPATIBLE)
+PUBLISHED = ("ddpg", "td3")
+ALGORITHMS = ("replay-dpg", *PUBLISHED, *COMPATIBLE)
 
 COMPATIBLE_ONLY: tuple[str, ...] = (
     "actor.natural", "actor.states", "actor.noise_lr", "critic.baseline_lr", "critic.advantage",
@@ -163,13 +164,13 @@ def missing(values: Mapping[str, Any]) -> dict[str, Any]:
         if is_free or given.get("probes") == "twins":
             found = dict(TWINS)
     else:
-        is_published = algorithm in ("ddpg", "td3")
+        is_published = algorithm in PUBLISHED
         found = dict(PROFILES[algorithm if is_published else "replay-dpg"])
         if logged:
             found |= {"iterations": 50_000} | ({} if is_published else _ON_LOGS)
     if given.get("stop.env_steps") is not None or given.get("stop.seconds") is not None:
         found["iterations"] = ENDLESS
-    elif algorithm not in (*COMPATIBLE, "ddpg", "td3") and not logged:
+    elif algorithm not in (*COMPATIBLE, *PUBLISHED) and not logged:
         found["stop.when_level"] = "iterations" not in given and given.get("eval.every") is None
     is_section = [
         name for name, value in values.items() if not isinstance(value, Mapping | Section)
