@@ -18,6 +18,10 @@ jax.config.update("jax_num_cpu_devices", 2)
 os.environ["XLA_FLAGS"] = "--xla_backend_optimization_level=1"
 if jax.__version_info__ < (0, 11):
     os.environ["XLA_FLAGS"] += " --xla_cpu_use_fusion_emitters=false"
+# On a GPU, the workers share its memory, and tests compare exactly or to float32's rounding.
+os.environ["XLA_PYTHON_CLIENT_PREALLOCATE"] = "false"
+os.environ["NVIDIA_TF32_OVERRIDE"] = "0"
+os.environ["XLA_FLAGS"] += " --xla_gpu_enable_triton_gemm=false --xla_gpu_deterministic_ops=true"
 dpgjax.tune_cpu()
 
 

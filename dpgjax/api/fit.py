@@ -7,7 +7,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from dpgjax.api.result import Origin, Result
-from dpgjax.config.build import Schedule
+from dpgjax.config.build import Schedule, suited
 from dpgjax.config.experiment import ConfigSource, Overrides, load_config
 from dpgjax.config.pytrees import Settings
 from dpgjax.core.trees import Key, Tree, take
@@ -32,7 +32,7 @@ def from_config(
     """The env and the settings of a config (a shipped name, a file or a dict), for `fit`."""
     config = load_config(source, overrides)
     env = Loader().env(config)
-    return env, (config.for_a_host_env() if isinstance(env, HostEnv) else config).settings
+    return env, suited(config, env).settings
 
 
 def fit(
@@ -52,7 +52,7 @@ def fit(
     """
     settings, loader = settings or Settings(), Loader(data, start)
     env = env if env is None or isinstance(env, Env | HostEnv) else make_env(env)
-    settings = settings.for_a_host_env() if isinstance(env, HostEnv) else settings
+    settings = suited(settings, env) if data is None else settings
     job = loader.job(settings, env)
     is_traced = any(isinstance(leaf, jax.core.Tracer) for leaf in jax.tree.leaves((key, job)))
     if not (isinstance(env, HostEnv) or settings.stop.seconds or callbacks or progress):

@@ -71,14 +71,16 @@ def run(
         folder.check_unused()
 
     with started(resolved):  # only now, with the config found sound, is JAX worth its import
+        from dpgjax.config.build import suited
         from dpgjax.envs.host.env import HostEnv
         from dpgjax.search.plan import Loader
         from dpgjax.search.sweep import Sweep
 
         loader = Loader()
-        if any(isinstance(loader.env(one), HostEnv) for one in configs):
-            resolved = resolved.for_a_host_env()
-            configs = configure(resolved, points)
+        envs = [loader.env(one) for one in configs]
+        adapted = suited(resolved, next((x for x in envs if isinstance(x, HostEnv)), envs[0]))
+        if manifest is None and adapted is not resolved:  # a resumed run keeps what it recorded
+            resolved, configs = adapted, configure(adapted, points)
         summary = Sweep(resolved, points, configs, folder, manifest, loader, callbacks).run(
             progress
         )

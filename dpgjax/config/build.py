@@ -5,6 +5,7 @@ import dataclasses
 import functools
 import math
 from collections.abc import Callable, Iterator
+from typing import TypeVar
 
 import jax
 import jax.numpy as jnp
@@ -39,6 +40,7 @@ from dpgjax.training.loop import Job, Measure, Metrics
 from dpgjax.training.schedule import validation_points
 from dpgjax.training.trainer import State, Trainer
 
+AnySettings = TypeVar("AnySettings", bound=Settings)
 WARMUP_ROWS = 64
 VALIDATION_STEPS = 8000  # about, where the number of episodes is left open
 
@@ -47,12 +49,19 @@ def _on_accelerator() -> bool:
     return jax.default_backend() != "cpu"
 
 
+def suited(settings: AnySettings, env: Env | HostEnv | None) -> AnySettings:
+    """With the defaults that depend on the env or the device set, so that a run records them."""
+    if isinstance(env, HostEnv):
+        return settings.for_a_host_env()
+    return settings.for_an_accelerator() if env is not None and _on_accelerator() else settings
+
+
 def _discount(settings: Settings) -> Discount:
     return Discount(settings.gamma, settings.ramp.gamma, settings.ramp.iterations)
 
 
 def _batch_size(settings: Settings) -> int:
-    return settings.batch_size or (2048 if _on_accelerator() else 128)
+    return settings.batch_size or 128
 
 
 def _behavior(settings: Settings) -> behaviors.Behavior:
@@ -111,14 +120,14 @@ def _lanes(env: Env | HostEnv, key: str, given: int | None, default: int) -> int
 
 
 def _replay(settings: Settings, env: Env | HostEnv, seen: Tree) -> Replay:
-    replay, is_wide = settings.replay, _on_accelerator() and not isinstance(env, HostEnv)
+    replay = settings.replay
     given = (
         None
         if "replay.envs" in settings._filled and getattr(env, "fixed_lanes", None)
         else replay.envs
     )
-    lanes = _lanes(env, "replay.envs", given, 1000 if is_wide else 25)
-    steps = max(1, round(BLOCK * (replay.steps_per_update or (200 if is_wide else 8)) / lanes))
+    lanes = _lanes(env, "replay.envs", given, 25)
+    steps = max(1, round(BLOCK * (replay.steps_per_update or 8) / lanes))
     return_steps = replay.return_steps or 3
     first = max(math.ceil(replay.random_steps / lanes), return_steps)
     if replay.capacity // lanes < max(first, steps):
@@ -138,7 +147,7 @@ def _replay(settings: Settings, env: Env | HostEnv, seen: Tree) -> Replay:
         steps=steps,
         random_steps=first,
         return_steps=return_steps,
-        fewer_if_endless=0 if replay.return_steps else return_steps - 1,
+        fewer_if_jumpy=replay.return_steps is None,
     )
 
 
@@ -249,7 +258,8 @@ class Algorithm(Trainer):
     def __init__(
         self, env: Env | HostEnv | None, settings: Settings, data: Transitions | None = None
     ) -> None:
-        vars(self).update(vars(build_trainer(settings, env, data)), effort=_effort(settings))
+        trainer = build_trainer(suited(settings, env) if data is None else settings, env, data)
+        vars(self).update(vars(trainer), effort=_effort(settings))
 
     def tree_flatten(self) -> tuple[list[Tree], Effort]:
         return [getattr(self, field.name) for field in dataclasses.fields(self)], self.effort

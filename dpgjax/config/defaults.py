@@ -68,6 +68,14 @@ _ON_LOGS = {
     "critic.decay_after": 50_000.0,
     "replay.tau": 0.06,
 }
+# On an accelerator an update costs about the same at any batch size, and env steps next to nothing.
+WIDE = {
+    "batch_size": 2048,
+    "replay.envs": 1000,
+    "replay.steps_per_update": 200,
+    "replay.capacity": 4_000_000,
+    "replay.random_steps": 100_000,
+}
 # Fujimoto, van Hoof and Meger (2018).
 _TD3 = {
     "iterations": 1_000_000,

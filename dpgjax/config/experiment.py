@@ -228,6 +228,7 @@ def _loosened(values: dict[str, Any], changes: Mapping[str, Any]) -> dict[str, A
         bare["probes"] = flat["probes"]
     usual = flatten(plain(Settings.parse(bare))) if keys else {}
     filled = {key for key in keys if flat.get(key) in (usual.get(key), defaults.ENDLESS)}
+    filled |= {key for key in keys if flat.get(key) == defaults.WIDE.get(key)}
     return defaults.without(values, filled | keys & {"stop.when_level"})
 
 

@@ -256,7 +256,7 @@ class Replay(Section):
     random_steps: Count = 10_000
     """Steps of random actions before the first iteration."""
     return_steps: Annotated[Count, Field(le=32)] | None = None
-    """The rewards summed in each target. Auto: 3 if episodes terminate, else 1."""
+    """The rewards summed in each target. Auto: 3, or fewer where one step changes much."""
     noise_ratio: Annotated[Annotated[Number, Field(ge=1)], TRACED] = 8.0
     """The envs' noise runs from noise down to noise over this."""
     correlation: Annotated[Fraction, TRACED] = 0.0

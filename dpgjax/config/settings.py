@@ -98,6 +98,14 @@ class Settings(Section):
         choice = defaults.choose(self.given(), can_branch=False)
         return self if choice == self.algorithm else self.replace({"algorithm": choice})
 
+    def for_an_accelerator(self) -> Self:
+        """With wider sizes, unless one of them is set or env steps are scarce."""
+        keys = (*defaults.WIDE, "stop.env_steps", "data.path")
+        given = defaults.without(self.given(), {key for key in keys if self.lookup(key) is None})
+        is_open = self.algorithm == "replay-dpg" and "algorithm" not in given.get("sweep", ())
+        is_wanted = is_open and not defaults.sets_any(given, keys)
+        return self.replace(defaults.WIDE) if is_wanted else self
+
     @property
     def is_built_in(self) -> bool:
         return self.algorithm in defaults.ALGORITHMS

@@ -7,6 +7,7 @@ from typing import Any, NamedTuple, Protocol, Self
 import jax
 import jax.numpy as jnp
 
+from dpgjax.core.precision import precise
 from dpgjax.core.spaces import Box, Layout
 from dpgjax.core.transitions import Transition
 from dpgjax.core.trees import Tree, named_leaves, pytree, static
@@ -91,11 +92,13 @@ class Env:
         return jax.tree.map(lambda *parts: jnp.concatenate(parts), *boxes)
 
     @jax.jit
+    @precise
     def reset(self, key: jax.Array) -> tuple[jax.Array, Tree]:
         obs, state = raw_reset(self.simulator, key, self.params)
         return self.layout.flatten(obs), self._typed(state)
 
     @jax.jit
+    @precise
     def step(self, key: jax.Array, state: Tree, action: jax.Array) -> Step:
         obs, state, reward, terminated, truncated = self.rule(
             self.simulator,

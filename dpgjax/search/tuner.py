@@ -12,8 +12,8 @@ import jax
 import numpy as np
 import optuna
 
-from dpgjax.config.build import Schedule
-from dpgjax.config.defaults import REPLAY_ONLY, sets_any
+from dpgjax.config.build import Schedule, suited
+from dpgjax.config.defaults import REPLAY_ONLY, WIDE, sets_any
 from dpgjax.config.experiment import Config
 from dpgjax.config.grid import run_seeds
 from dpgjax.config.search_space import search_space
@@ -68,7 +68,8 @@ class Tuner:
         )
         self.size = 1 if self.is_hosted else RUNS_PER_DEVICE * jax.device_count() * self.seeds
         self.arms = {
-            name: self._arm(base.replace({"algorithm": name}), fixed) for name in self._algorithms()
+            name: self._arm(suited(base.replace({"algorithm": name}), env), fixed)
+            for name in self._algorithms()
         }
         for name, saved in record.get("arms", {}).items():
             self.arms[name].iterations, self.arms[name].seconds = (
@@ -305,10 +306,12 @@ class Tuner:
             iterations = BLOCK * math.ceil(
                 HOLD * score(arm, trial) / self._pace(arm, trial) / BLOCK
             )
-        probes = {"probes": "twins"} if arm.config.probes == "twins" else {}
+        form = {"probes": "twins"} if arm.config.probes == "twins" else {}
+        if all(arm.config.lookup(key) == size for key, size in WIDE.items()):
+            form |= WIDE
         return strict({
             "goal": self.config.tune.goal,
-            "params": {"algorithm": arm.config.as_plain()["algorithm"], **probes, **trial.params},
+            "params": {"algorithm": arm.config.as_plain()["algorithm"], **form, **trial.params},
             "iterations": iterations,
             "seconds_per_iteration": self._pace(arm, trial),
             "best": score(arm, trial),

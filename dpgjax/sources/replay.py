@@ -23,6 +23,17 @@ class Buffer(NamedTuple):
     return_steps: Int[Array, ""]  # those in use
 
 
+def _steps_to_forget(rows: Transition, most: int) -> Int[Array, ""]:
+    """How many random actions halve the median observation's correlation with its past.
+
+    A target that looks further ahead than that tells more of the noise than of its own action.
+    """
+    variance = rows.obs.var(axis=0)
+    lost = jnp.mean((rows.next_obs - rows.obs) ** 2, axis=0) / (2 * variance)
+    lost = jnp.nanmedian(jnp.where(variance > 0, jax.lax.stop_gradient(lost), jnp.nan))
+    return 1 + jnp.sum(~(lost * jnp.arange(1, most) >= 0.5), dtype=jnp.int32)
+
+
 @pytree
 class Replay(Source):
     collector: Collector
@@ -33,8 +44,7 @@ class Replay(Source):
     steps: int = static()  # of each lane in each block
     random_steps: int = static()  # of each lane, before the first
     return_steps: int = static()
-    # More steps carry the news of a fall back sooner, but bring their noise into the target.
-    fewer_if_endless: int = static(default=0)  # where no episode of the warm-up terminated
+    fewer_if_jumpy: bool = static(default=False)
 
     @property
     def spaces(self) -> Spaces:
@@ -53,7 +63,10 @@ class Replay(Source):
             return jnp.zeros((self.length, *leaf.shape[1:]), leaf.dtype).at[: len(leaf)].set(leaf)
 
         lanes, rows = warmed
-        steps = jnp.int32(self.return_steps - self.fewer_if_endless * ~rows.terminated.any())
+        steps = jnp.int32(self.return_steps)
+        if self.fewer_if_jumpy:  # but the news of a fall should always travel fast
+            fewer = _steps_to_forget(merge_axes(rows), self.return_steps)
+            steps = jnp.where(rows.terminated.any(), steps, fewer)
         return Buffer(jax.tree.map(padded, rows), jnp.int32(self.random_steps), lanes, steps)
 
     def open(

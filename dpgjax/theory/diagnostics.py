@@ -10,8 +10,8 @@ from jax.flatten_util import ravel_pytree
 
 from dpgjax.agents.compatible import Learner
 from dpgjax.agents.dpg_tdc import DpgTdc
+from dpgjax.core.precision import precise
 from dpgjax.core.trees import Tree, take
-from dpgjax.envs.builtin.linear_quadratic import precise
 from dpgjax.theory import estimated, exact
 from dpgjax.theory.moments import (
     CriticMoments,

@@ -8,8 +8,9 @@ import jax.numpy as jnp
 import numpy as np
 from flax import struct
 
+from dpgjax.core.precision import precise
 from dpgjax.envs.builtin.base import ObservedEnv, cost_matrix, unbounded
-from dpgjax.envs.builtin.linear_quadratic import LinearQuadratic, precise
+from dpgjax.envs.builtin.linear_quadratic import LinearQuadratic
 from dpgjax.errors import InputError
 
 MAX_SIZE = 4096

@@ -1,27 +1,12 @@
 """Exact values, gradients and optima of affine policies a = gain @ x + offset."""
 
-import functools
-from collections.abc import Callable
-from typing import Any, ParamSpec, TypeVar
+from typing import Any
 
 import jax
 import jax.numpy as jnp
 
+from dpgjax.core.precision import precise
 from dpgjax.core.trees import pytree
-
-P = ParamSpec("P")
-T = TypeVar("T")
-
-
-def precise(function: Callable[P, T]) -> Callable[P, T]:
-    """GPUs and TPUs round float32 products by default, which an exact answer cannot afford."""
-
-    @functools.wraps(function)
-    def wrapped(*args: P.args, **kwargs: P.kwargs) -> T:
-        with jax.default_matmul_precision("highest"):
-            return function(*args, **kwargs)
-
-    return wrapped
 
 
 def lyapunov(transition: jax.Array, source: jax.Array) -> jax.Array:

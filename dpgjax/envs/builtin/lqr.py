@@ -9,8 +9,9 @@ import numpy as np
 from flax import struct
 from jax.scipy.linalg import block_diag
 
+from dpgjax.core.precision import precise
 from dpgjax.envs.builtin.base import ObservedEnv, cost_matrix, matrix, unbounded
-from dpgjax.envs.builtin.linear_quadratic import LinearQuadratic, precise
+from dpgjax.envs.builtin.linear_quadratic import LinearQuadratic
 from dpgjax.errors import InputError
 
 
