@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import Any
 
 import jax
+import jaxlib.utils
 import loky
 import psutil
 
@@ -59,6 +60,8 @@ def use_compilation_cache() -> None:
             jax.config.update("jax_compilation_cache_dir", str(folder))
             jax.config.update("jax_compilation_cache_max_size", CACHE_BYTES)
     jax.config.update("jax_persistent_cache_min_compile_time_secs", 0)
+    if jaxlib.__version__ == "0.10.1":  # it logs two false errors for each entry that it loads
+        jaxlib.utils.absl_set_min_log_level(3)
 
 
 @contextlib.contextmanager
