@@ -18,7 +18,15 @@ actor:
   lr: 0.01
   decay: 1
   decay_after: 2000
-critic: {normalize: true, lr: 0.1, baseline_lr: 1, curvature: constant, centering: 0.9, eta: 0.02}
+  average: 0.2
+critic:
+  whiten: true # up to about 5 states; raise batch_size for more
+  normalize: true
+  lr: 0.1
+  baseline_lr: 1
+  curvature: constant
+  centering: 0.9
+  eta: 0.02
 sampling: {restart: 0.03}
 warmup: {observations: raw, chains: 512, steps: 2}
 eval: {every: 1000, episodes: 64}

@@ -19,6 +19,15 @@ def test_lqr_ends_within_1_percent_of_the_riccati_optimum(algorithm):
         assert excess_cost(system, result.final_policy, config.gamma) < 0.01
 
 
+def test_lqr_balances_a_cart_pole_whose_input_is_weak():
+    A = [[1, 0.02, 0, 0], [0, 1, -0.01434, 0], [0, 0, 1, 0.02], [0, 0, 0.31552, 1]]
+    env, config = dpgjax.from_config(
+        "lqr", {"env.params": {"A": A, "B": [[0], [0.019512], [0], [-0.029268]]}}
+    )
+    for result in fits(env, config, range(2)):
+        assert 0 < excess_cost(vars(env.params), result.final_policy, config.gamma) < 0.01
+
+
 @pytest.mark.parametrize("name", ["paper/noidpg-td", "paper/dpg-tdc"])
 def test_the_papers_noisy_algorithms_learn_lqr(name):
     env, config = dpgjax.from_config(name)

@@ -8,6 +8,7 @@ from jax.flatten_util import ravel_pytree
 
 from dpgjax import actor_direction, actor_jacobian, td_direction, tdc_direction
 from dpgjax.agents.soap import soap
+from dpgjax.agents.step_sizes import whitened
 from dpgjax.core.transitions import later_errors
 from dpgjax.models.features import Fourier
 
@@ -140,3 +141,16 @@ def test_soap_is_adam_in_the_eigenbases_of_the_gradients(float64, seed):
         mean, square = 0.9 * mean + 0.1 * U.T @ g @ V, 0.99 * square + 0.01 * (U.T @ g @ V) ** 2
         step = mean / (1 - 0.9**t) / np.sqrt(square / (1 - 0.99**t))
         np.testing.assert_allclose(ours[t - 1], -0.1 * U @ step @ V.T, atol=1e-6)
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_a_whitened_td_step_is_the_least_squares_fit_of_the_targets_in_any_units(seed):
+    rng = np.random.default_rng(seed)
+    units = 10.0 ** rng.integers(-4, 5, 6)
+    phi, phi_next = rng.normal(size=(2, 50, 6)) * units
+    w, reward = rng.normal(size=6) / units, rng.normal(size=50)
+    direction = td_direction(lambda w: phi @ w, lambda w: phi_next @ w, w, reward, 0.9)
+    fit = np.linalg.lstsq(phi / units, reward + 0.9 * phi_next @ w)[0]
+    np.testing.assert_allclose(
+        (w + whitened(direction, lambda w: phi @ w, w)) * units, fit, atol=1e-3
+    )

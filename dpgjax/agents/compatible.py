@@ -85,6 +85,7 @@ class CriticStep:
     trace: Number  # λ, for a batch of consecutive steps
     scale_by_noise: bool = static()
     normalize: bool = static()
+    whiten: bool = static()
 
     def rates(self, policy: Policy, critic: Critic, states: States) -> tuple[Number, Number]:
         norms = (
@@ -121,6 +122,20 @@ class CriticStep:
     ) -> tuple[Weights, Tree]:
         """`held` is the weights to move, w or u, with their optimizers' states."""
         (advantage, *rest), (first, second) = held
+        rates = scaled(state.rates, speed)
+        if self.whiten and step_sizes.can_whiten(direction, batch.reward.size):
+            q = state.critic.q(state.policy, batch.states, batch.action, batch.spread)
+            direction = step_sizes.whitened(direction, q, state.w)
+            toward, others = direction.advantage, direction[1:]
+            rates = rates._replace(baseline=rates.critic)  # it is one fit of all the weights
+        else:
+            toward, others = self._rescaled(state, direction, batch)
+        assert rates.baseline is not None
+        advantage, first = self.advantage.ascend(advantage, toward, first, rates.critic, iteration)
+        moved, second = self.baseline.ascend(tuple(rest), others, second, rates.baseline, iteration)
+        return Weights(advantage, *moved), (first, second)
+
+    def _rescaled(self, state: Learner, direction: Weights, batch: Probes) -> tuple[Params, Tree]:
         toward, others = direction.advantage, direction[1:]
         if self.scale_by_noise:
             toward = scaled(toward, 1 / jnp.mean(batch.spread**2))
@@ -128,11 +143,7 @@ class CriticStep:
             z = (batch.action - state.policy.means(batch.states.features)) / batch.spread
             norms = step_sizes.feature_norms(self.form, state.policy, state.critic, batch.states, z)
             toward, others = scaled(toward, 1 / norms[0]), scaled(others, 1 / norms[1])
-        rates = scaled(state.rates, speed)
-        assert rates.baseline is not None
-        advantage, first = self.advantage.ascend(advantage, toward, first, rates.critic, iteration)
-        moved, second = self.baseline.ascend(tuple(rest), others, second, rates.baseline, iteration)
-        return Weights(advantage, *moved), (first, second)
+        return toward, others
 
     def recentered(self, critic: Critic, errors: Array, discount: Array) -> Critic:
         if self.centering is None or critic.baseline is None:

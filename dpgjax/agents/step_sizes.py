@@ -3,12 +3,14 @@
 import jax
 import jax.numpy as jnp
 import optax
+from jax.flatten_util import ravel_pytree
 from jaxtyping import Array, Float, Shaped
 
+from dpgjax.core.precision import precise
 from dpgjax.core.transitions import States
 from dpgjax.core.trees import Number, scaled
-from dpgjax.core.updates import Params, actor_direction
-from dpgjax.models.critics import Critic, CriticMaker, baseline_inputs
+from dpgjax.core.updates import CriticValues, Params, actor_direction
+from dpgjax.models.critics import Critic, CriticMaker, Weights, baseline_inputs
 from dpgjax.models.networks import Linear, Model
 from dpgjax.models.policies import Policy
 
@@ -17,6 +19,7 @@ from dpgjax.models.policies import Policy
 # narrowed the states to a few: beyond that bound a critic blows up.
 ACTOR_STEP, ADVANTAGE_STEP, BASELINE_STEP = 0.1, 0.5, 1.0
 NATURAL_STEP = 0.03
+ROWS_PER_WEIGHT, RIDGE = 4, 1e-5  # fewer rows leave a least-squares fit too noisy
 
 
 def top_fisher_eigenvalue(policy: Policy, features: Shaped[Array, "M k"]) -> Array:
@@ -45,6 +48,22 @@ def feature_norms(
     curved = form.curved + form.curved_by_state * baseline
     advantage = second * _square_norms(policy.model, states.features)
     return jnp.maximum(jnp.mean(advantage), 1), jnp.maximum(jnp.mean(baseline + fourth * curved), 1)
+
+
+def can_whiten(w: Weights, rows: int) -> bool:
+    return ROWS_PER_WEIGHT * optax.tree.size(w) <= rows
+
+
+@precise
+def whitened(direction: Weights, q: CriticValues, w: Weights) -> Weights:
+    """The direction over the batch's feature covariance: a step of 1 is a least-squares fit."""
+    flat, unravel = ravel_pytree(w)
+    features = jax.jacfwd(lambda flat: q(unravel(flat)))(flat)
+    sizes = jnp.sqrt(jnp.mean(features**2, axis=0) + 1e-30)
+    unit = features / sizes
+    correlation = unit.T @ unit / len(unit) + RIDGE * jnp.eye(flat.size)
+    step = jax.scipy.linalg.solve(correlation, ravel_pytree(direction)[0] / sizes, assume_a="pos")
+    return unravel(step / sizes)
 
 
 def _square_norms(model: Model | None, features: Shaped[Array, "M k"]) -> Number:

@@ -14,7 +14,7 @@ COMPATIBLE_ONLY: tuple[str, ...] = (
     "actor.natural", "actor.states", "actor.noise_lr", "critic.baseline_lr", "critic.advantage",
     "critic.baseline", "critic.features", "critic.curvature", "critic.centering",
     "critic.normalize", "critic.trace", "critic.scale_by_noise", "critic.rule", "critic.eta",
-    "behavior", "sampling", "warmup.chains", "warmup.steps", "diagnostics",
+    "critic.whiten", "behavior", "sampling", "warmup.chains", "warmup.steps", "diagnostics",
 )  # fmt: skip
 REPLAY_ONLY: tuple[str, ...] = ("replay", "critic.loss")
 # Replay can train these too, but they are what the paper's algorithms are best at. A count of

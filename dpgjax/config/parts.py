@@ -148,6 +148,7 @@ def _compatible(settings: Settings, logged: bool) -> Agent:
         trace=critic.trace,
         scale_by_noise=critic.scale_by_noise,
         normalize=critic.normalize,
+        whiten=critic.whiten,
     )
     shared = actor_step, critic_step, settings.noise
     agent: Compatible = DpgTdc(*shared, critic.eta) if settings.rule == "tdc" else DpgTd(*shared)

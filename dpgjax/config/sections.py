@@ -163,6 +163,8 @@ class Critic(Optimized):
     """twins: the lambda of the returns."""
     normalize: bool = False
     """Divide the directions by the batch's mean squared feature norm, for states of any size."""
+    whiten: bool = False
+    """Where the batch has 4 rows for each weight, step lr of the way to its least-squares fit."""
     scale_by_noise: bool = True
     """Divide w's step by the noise variance, so that lr does not depend on the noise."""
     rule: Literal["td", "tdc"] | None = None
@@ -242,9 +244,9 @@ class Diagnostics(Section):
 
 class Replay(Section):
     envs: Annotated[Count, Field(le=2**16)] | None = None
-    """How many envs feed the buffer. Auto: 25, or 1,000 for a JAX env on an accelerator."""
+    """How many envs feed the buffer. Auto: 25, or more on an accelerator."""
     steps_per_update: Annotated[Positive, Field(le=2**16)] | None = None
-    """Env steps for each iteration. Auto: 8, or 200 for a JAX env on an accelerator."""
+    """Env steps for each iteration. Auto: 8, or more on an accelerator."""
     capacity: Annotated[Count, Field(le=2**30)] = 250_000
     """The most transitions that the buffer keeps."""
     recency: Annotated[Positive, TRACED] = 2.0
