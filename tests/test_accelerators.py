@@ -72,6 +72,15 @@ def test_one_block_under_vmap_has_no_traced_count_and_one_reset(config):
     assert ["cond" in around for around in enclosures(block, "reset")] == [True]
 
 
+def test_an_envs_products_keep_their_precision():
+    env = marked_env()
+    plain = type(env.simulator).get_obs
+    type(env.simulator).get_obs = lambda *given: jnp.eye(3) @ plain(*given)
+    lowered = jax.jit(lambda key: env.step(key, env.reset(key)[1], jnp.zeros(1)))
+    products = re.findall("dot_general.*", lowered.lower(jax.random.key(0)).as_text())
+    assert products and all("HIGHEST" in product for product in products)
+
+
 def test_an_accelerator_gets_wider_batches_and_more_envs(monkeypatch):
     def sizes():
         source = dpgjax.Algorithm(*dpgjax.from_config({"env.name": "Pendulum-v1"})).source
@@ -80,3 +89,10 @@ def test_an_accelerator_gets_wider_batches_and_more_envs(monkeypatch):
     narrow = sizes()
     monkeypatch.setattr(build, "_on_accelerator", lambda: jax.default_backend() == "cpu")
     assert sorted([narrow, sizes()]) == [(128, 25), (2048, 1000)]
+
+
+@pytest.mark.parametrize("change", [{"batch_size": 64}, {"stop.env_steps": 50_000}])
+def test_a_size_or_a_budget_of_steps_keeps_the_narrow_sizes(change, monkeypatch):
+    monkeypatch.setattr(build, "_on_accelerator", lambda: True)
+    source = dpgjax.Algorithm(*dpgjax.from_config({"env.name": "Pendulum-v1"} | change)).source
+    assert source.collector.exploration.lanes == 25

@@ -84,6 +84,13 @@ def test_three_step_returns_stop_at_an_end_and_survive_the_ring_wrapping(ends_at
     np.testing.assert_allclose(batch.reward, 2e6 * (1 - 0.5 ** (later - age)), rtol=1e-4)
 
 
+@pytest.mark.parametrize(("memory", "expected"), [(0.95, 3), (0.65, 2), (0.1, 1)])
+def test_targets_look_ahead_no_further_than_the_state_remembers(memory, expected):
+    params = {"A": memory * np.eye(2), "B": np.eye(2), "noise_std": 1.0}
+    one = dpgjax.Algorithm(dpgjax.make_env("LQR", params), dpgjax.Settings(algorithm="replay-dpg"))
+    assert jax.jit(one.init)(jax.random.key(0)).source.return_steps == expected
+
+
 def test_twins_start_together_act_oppositely_and_say_which_rows_follow_one_another():
     batch = steps(trainer(SOURCES["twins"]), 10)[2][1].batch
     obs, after = (x.reshape(10, 4, 2, 16, 3) for x in (batch.states.obs, batch.next_obs))

@@ -53,7 +53,7 @@ class Settings(Section):
     iterations: Annotated[Count, Field(le=defaults.ENDLESS)] = 20_000
     """T, the number of updates. With a budget in stop, the default does not end the run."""
     batch_size: Annotated[Count, Field(le=2**24)] | None = 64
-    """M, the states in each update, or pairs of twins. Auto: 128, or 2,048 on an accelerator."""
+    """M, the states in each update, or pairs of twins. Auto: 128, or more on an accelerator."""
     gamma: Annotated[Fraction, TRACED] = 0.975
     """The discount."""
     noise: Annotated[NonNegative, TRACED] = 0.4
