@@ -9,7 +9,6 @@ from pathlib import Path
 from typing import Any
 
 import jax
-import jaxlib.utils
 import loky
 import psutil
 
@@ -42,14 +41,9 @@ def tune_cpu() -> None:
             jax.config.update("jax_num_cpu_devices", cores())
 
 
-def compiler_options(level: int, is_hot: bool) -> dict[str, Any]:
+def compiler_options(level: int) -> dict[str, Any]:
     """On a CPU most runs wait longer for LLVM than for training, and level 1 runs as fast as 3."""
-    if jax.default_backend() != "cpu":
-        return {}
-    # JAX 0.10 has an older code generator too, which compiles sooner and runs a little slower.
-    older = not is_hot and jax.__version_info__ < (0, 11)
-    extra = {"xla_cpu_use_fusion_emitters": False} if older else {}
-    return {"xla_backend_optimization_level": level, **extra}
+    return {"xla_backend_optimization_level": level} if jax.default_backend() == "cpu" else {}
 
 
 def use_compilation_cache() -> None:
@@ -60,8 +54,6 @@ def use_compilation_cache() -> None:
             jax.config.update("jax_compilation_cache_dir", str(folder))
             jax.config.update("jax_compilation_cache_max_size", CACHE_BYTES)
     jax.config.update("jax_persistent_cache_min_compile_time_secs", 0)
-    if jaxlib.__version__ == "0.10.1":  # it logs two false errors for each entry that it loads
-        jaxlib.utils.absl_set_min_log_level(3)
 
 
 @contextlib.contextmanager

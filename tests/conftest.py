@@ -16,8 +16,6 @@ os.environ["JAX_NUM_CPU_DEVICES"] = "2"
 jax.config.update("jax_num_cpu_devices", 2)
 # Compilation is most of the suite's time.
 os.environ["XLA_FLAGS"] = "--xla_backend_optimization_level=1"
-if jax.__version_info__ < (0, 11):
-    os.environ["XLA_FLAGS"] += " --xla_cpu_use_fusion_emitters=false"
 # On a GPU, the workers share its memory, and tests compare exactly or to float32's rounding.
 os.environ["XLA_PYTHON_CLIENT_PREALLOCATE"] = "false"
 os.environ["NVIDIA_TF32_OVERRIDE"] = "0"

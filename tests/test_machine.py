@@ -1,7 +1,6 @@
 """Clusters, containers and the compilation cache, through their variables and files."""
 
 import jax
-import numpy as np
 import pytest
 from helpers import SMALL, arguments, finish, start_train
 
@@ -64,10 +63,3 @@ def test_a_cut_cache_entry_is_replaced_without_a_word(tmp_path):
     entry.write_bytes(entry.read_bytes()[:100])
     status, output = train("second")
     assert status == 0 and "UserWarning" not in output and entry.stat().st_size > 1000
-
-
-def test_this_jax_sums_large_products_rightly():
-    """JAX 0.10.2 does not, at the sizes of a sweep."""
-    rows, matrix = np.random.default_rng(0).normal(size=(40_000, 3)), np.diag([1.0, 2, 3])
-    costs = jax.jit(jax.vmap(lambda x: ((matrix @ x) ** 2).sum()))(rows)
-    np.testing.assert_allclose(costs, ((rows @ matrix) ** 2).sum(axis=1), rtol=1e-4)

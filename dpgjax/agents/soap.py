@@ -82,7 +82,7 @@ def soap(learning_rate: Number, b1: float = 0.9, b2: float = 0.99) -> optax.Grad
         return SoapState(adam.init(leaves), list(map(_sides, leaves)))  # type: ignore[arg-type]
 
     def turn(state: SoapState) -> SoapState:
-        turned = map(_turned, state.adam.mu, state.adam.nu, state.sides)  # type: ignore[arg-type]
+        turned = map(_turned, state.adam.mu, state.adam.nu, state.sides, strict=True)  # type: ignore[arg-type]
         mu, nu, sides = map(list, zip(*turned, strict=True))
         return SoapState(state.adam._replace(mu=mu, nu=nu), sides)
 
@@ -91,7 +91,7 @@ def soap(learning_rate: Number, b1: float = 0.9, b2: float = 0.99) -> optax.Grad
         count, seen = state.adam.count + 1, jax.lax.stop_gradient(leaves)
 
         def observe(state: SoapState) -> SoapState:
-            state = state._replace(sides=list(map(_observed, seen, state.sides)))
+            state = state._replace(sides=list(map(_observed, seen, state.sides, strict=True)))
             return _when(count % TURN_EVERY == 0, turn, state)
 
         state = _when(count % OBSERVE_EVERY == 0, observe, state)

@@ -5,7 +5,6 @@ import dataclasses
 import functools
 import math
 from collections.abc import Callable, Iterator
-from typing import TypeVar
 
 import jax
 import jax.numpy as jnp
@@ -40,7 +39,6 @@ from dpgjax.training.loop import Job, Measure, Metrics
 from dpgjax.training.schedule import validation_points
 from dpgjax.training.trainer import State, Trainer
 
-AnySettings = TypeVar("AnySettings", bound=Settings)
 WARMUP_ROWS = 64
 VALIDATION_STEPS = 8000  # about, where the number of episodes is left open
 
@@ -49,7 +47,7 @@ def _on_accelerator() -> bool:
     return jax.default_backend() != "cpu"
 
 
-def suited(settings: AnySettings, env: Env | HostEnv | None) -> AnySettings:
+def suited[AnySettings: Settings](settings: AnySettings, env: Env | HostEnv | None) -> AnySettings:
     """With the defaults that depend on the env or the device set, so that a run records them."""
     if isinstance(env, HostEnv):
         return settings.for_a_host_env()
@@ -164,8 +162,16 @@ def _hosted_chains(settings: Settings, env: HostEnv, seen: Tree) -> Source:
     lanes = _lanes(env, "batch_size", settings.given().get("batch_size"), _batch_size(settings))
     first = settings.warmup.steps or min(env.horizon or 200, 200)
     exploration = Exploration(settings.noise * (settings.follows == "policy"), 1.0, 0.0, lanes)
-    sizes = {"size": lanes, "length": max(first, BLOCK), "steps": BLOCK, "random_steps": first}
-    newest = Newest(Delivery(seen, exploration), _discount(settings), 1.0, **sizes, return_steps=1)
+    newest = Newest(
+        Delivery(seen, exploration),
+        _discount(settings),
+        1.0,
+        size=lanes,
+        length=max(first, BLOCK),
+        steps=BLOCK,
+        random_steps=first,
+        return_steps=1,
+    )
     return Encoded(newest, is_logged=False)
 
 

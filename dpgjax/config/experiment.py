@@ -5,7 +5,7 @@ import os
 import re
 from collections.abc import Mapping, Sequence
 from pathlib import Path
-from typing import Annotated, Any, Literal, Self, TypeAlias
+from typing import Annotated, Any, Literal, Self
 
 import pydantic
 from pydantic import AfterValidator, Field
@@ -27,8 +27,8 @@ from dpgjax.config.yaml_text import parse_yaml, read_yaml
 from dpgjax.errors import InputError, did_you_mean
 from dpgjax.plugins import LIVE
 
-ConfigSource: TypeAlias = str | os.PathLike[str] | Mapping[str, Any] | Settings | None
-Overrides: TypeAlias = Mapping[str, Any] | Sequence[str]
+type ConfigSource = str | os.PathLike[str] | Mapping[str, Any] | Settings | None
+type Overrides = Mapping[str, Any] | Sequence[str]
 
 _PACKAGE = Path(__file__).parent.parent
 # A wheel holds the configs inside the package, and a checkout beside it.

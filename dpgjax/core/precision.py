@@ -2,15 +2,11 @@
 
 import functools
 from collections.abc import Callable
-from typing import ParamSpec, TypeVar
 
 import jax
 
-P = ParamSpec("P")
-T = TypeVar("T")
 
-
-def precise(function: Callable[P, T]) -> Callable[P, T]:
+def precise[**P, T](function: Callable[P, T]) -> Callable[P, T]:
     @functools.wraps(function)
     def wrapped(*args: P.args, **kwargs: P.kwargs) -> T:
         with jax.default_matmul_precision("highest"):

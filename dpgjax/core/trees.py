@@ -3,16 +3,15 @@
 import dataclasses
 import math
 from collections.abc import Callable
-from typing import Any, Generic, TypeAlias, TypeVar, dataclass_transform
+from typing import Any, dataclass_transform
 
 import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Bool, PRNGKeyArray, PyTree
 
-Tree: TypeAlias = PyTree
-Key: TypeAlias = PRNGKeyArray
-Number: TypeAlias = float | Array  # a setting that may be traced, batched and differentiated
-T = TypeVar("T")
+type Tree = PyTree
+type Key = PRNGKeyArray
+type Number = float | Array  # a setting that may be traced, batched and differentiated
 
 
 def static(**kwargs: Any) -> Any:
@@ -21,12 +20,12 @@ def static(**kwargs: Any) -> Any:
 
 
 @dataclass_transform(frozen_default=True, field_specifiers=(static, dataclasses.field))
-def pytree(cls: type[T]) -> type[T]:
+def pytree[T](cls: type[T]) -> type[T]:
     """Makes a class a frozen dataclass whose fields are leaves, unless they are `static()`."""
     return jax.tree_util.register_dataclass(dataclasses.dataclass(frozen=True)(cls))
 
 
-def replace(tree: T, **changes: Tree) -> T:
+def replace[T](tree: T, **changes: Tree) -> T:
     """For dataclasses and named tuples alike."""
     if hasattr(tree, "_replace"):
         return tree._replace(**changes)
@@ -34,7 +33,7 @@ def replace(tree: T, **changes: Tree) -> T:
 
 
 @pytree
-class Bound(Generic[T]):
+class Bound[T]:
     """A function with keyword arguments. Their floats are leaves, so they cause no compilation."""
 
     numbers: dict[str, Tree]
@@ -45,7 +44,7 @@ class Bound(Generic[T]):
         return self.function(*arguments, **self.numbers, **dict(self.fixed))
 
 
-def bind(function: Callable[..., T], /, **arguments: object) -> Bound[T]:
+def bind[T](function: Callable[..., T], /, **arguments: object) -> Bound[T]:
     numbers = {
         name: value
         for name, value in arguments.items()
@@ -55,7 +54,7 @@ def bind(function: Callable[..., T], /, **arguments: object) -> Bound[T]:
     return Bound(numbers, function, fixed)
 
 
-def select(condition: Bool[Array, "..."], chosen: T, otherwise: T) -> T:
+def select[T](condition: Bool[Array, "..."], chosen: T, otherwise: T) -> T:
     """`where` over trees, with the condition along the leading axes of every leaf."""
 
     def pick(left: Array, right: Array) -> Array:
@@ -76,16 +75,16 @@ def _over_runs(size: int, batched: list[bool], flags: Array) -> tuple[Array, boo
     return in_any_run(flags.any()), False
 
 
-def take(tree: T, index: object) -> T:
+def take[T](tree: T, index: object) -> T:
     return jax.tree.map(lambda leaf: leaf[index], tree)
 
 
-def merge_axes(tree: T) -> T:
+def merge_axes[T](tree: T) -> T:
     """[a, b, ...] to [a b, ...]."""
     return jax.tree.map(lambda leaf: leaf.reshape(-1, *leaf.shape[2:]), tree)
 
 
-def scaled(tree: T, factor: Number) -> T:
+def scaled[T](tree: T, factor: Number) -> T:
     return jax.tree.map(lambda leaf: factor * leaf, tree)
 
 

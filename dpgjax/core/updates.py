@@ -1,7 +1,6 @@
 """The paper's update rules. None of them forms a Jacobian, a feature matrix or a Fisher matrix."""
 
 from collections.abc import Callable
-from typing import TypeAlias
 
 import chex
 import jax
@@ -9,9 +8,9 @@ import jax.numpy as jnp
 from jax.flatten_util import ravel_pytree
 from jaxtyping import Array, ArrayLike, Float, PyTree
 
-Params: TypeAlias = PyTree
-PolicyFunction: TypeAlias = Callable[[Params, PyTree], Array]
-CriticValues: TypeAlias = Callable[[Params], Float[Array, "batch"]]
+type Params = PyTree
+type PolicyFunction = Callable[[Params, PyTree], Array]
+type CriticValues = Callable[[Params], Float[Array, "batch"]]
 
 
 def actor_jacobian(policy: PolicyFunction, theta: Params, obs: PyTree) -> Float[Array, "d m"]:

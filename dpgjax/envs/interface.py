@@ -81,7 +81,7 @@ class Env:
         """The declared bounds, infinite where the simulator declares none."""
         try:
             declared = _boxes(self.simulator.observation_space(self.params))
-        except (AttributeError, NotImplementedError):
+        except AttributeError, NotImplementedError:
             declared = {}
         boxes = [
             Box.of(declared[name].low, declared[name].high, shape)
@@ -134,7 +134,7 @@ class Env:
             is_key = jnp.issubdtype(dtype, jax.dtypes.prng_key)
             return convert_key(leaf, dtype) if is_key else jnp.asarray(leaf, dtype)
 
-        return jax.tree.unflatten(structure, map(convert, leaves, self.state_dtypes))
+        return jax.tree.unflatten(structure, map(convert, leaves, self.state_dtypes, strict=True))
 
 
 def _boxes(space: Any) -> dict[str, Any]:

@@ -3,7 +3,7 @@
 import functools
 import inspect
 from collections.abc import Callable
-from typing import Any, TypeAlias
+from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -12,9 +12,9 @@ import numpy as np
 from dpgjax.core.trees import Tree, replace, select
 from dpgjax.errors import InputError
 
-Simulator: TypeAlias = Any  # gymnax envs and wrappers share methods, but no base class
+type Simulator = Any  # gymnax envs and wrappers share methods, but no base class
 # (simulator, key, state, action, params) to (true next obs, state, reward, terminated, truncated)
-StepRule: TypeAlias = Callable[..., tuple[Tree, Tree, jax.Array, jax.Array, jax.Array]]
+type StepRule = Callable[..., tuple[Tree, Tree, jax.Array, jax.Array, jax.Array]]
 LONGEST_PROBE = 2000
 
 

@@ -251,7 +251,9 @@ class Writer:
             ]
             ordered = _indices(value.shape).transpose(*batch, *free, *summed).reshape(sizes)
             places.append(np.expand_dims(ordered, 2 - side))
-        return self._summed(out, list(map(self._moved, inputs, np.broadcast_arrays(*places))))
+        return self._summed(
+            out, list(map(self._moved, inputs, np.broadcast_arrays(*places), strict=True))
+        )
 
     def _gathered(
         self, out: Any, inputs: list[Value], axes: Sequence[int], evaluate: Callable[..., Any]

@@ -2,7 +2,7 @@
 
 import dataclasses
 from collections.abc import Callable
-from typing import NamedTuple, Self, TypeAlias
+from typing import NamedTuple, Self
 
 import jax
 import jax.numpy as jnp
@@ -19,9 +19,9 @@ from dpgjax.models.policies import Explorer, Policy
 from dpgjax.models.scaling import Scales, Units
 from dpgjax.plugins import blamed_on
 
-Actions: TypeAlias = Float[Array, "P M m"]
-Advantage: TypeAlias = Callable[[Policy, Params, States, Actions], Float[Array, "P M"]]
-Terms: TypeAlias = tuple[CriticValues, CriticValues, Array, Array]
+type Actions = Float[Array, "P M m"]
+type Advantage = Callable[[Policy, Params, States, Actions], Float[Array, "P M"]]
+type Terms = tuple[CriticValues, CriticValues, Array, Array]
 
 
 class Weights(NamedTuple):

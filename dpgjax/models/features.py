@@ -4,7 +4,7 @@ import functools
 import itertools
 import math
 from collections.abc import Callable
-from typing import Protocol, TypeAlias
+from typing import Protocol
 
 import jax
 import jax.numpy as jnp
@@ -30,8 +30,8 @@ class Encoder(Protocol):
     def __call__(self, obs: jax.Array) -> jax.Array: ...
 
 
-Visited: TypeAlias = Float[Array, "rows n"]  # scaled observations from the warm-up
-FeatureMaker: TypeAlias = Callable[[Key, Visited, Box], Encoder]
+type Visited = Float[Array, "rows n"]  # scaled observations from the warm-up
+type FeatureMaker = Callable[[Key, Visited, Box], Encoder]
 
 
 @functools.cache

@@ -114,9 +114,7 @@ class HostPrograms:
         )
         with ThreadPoolExecutor() as pool:
             pending = [
-                pool.submit(
-                    program.lower(*args).compile, compiler_options(int(index == 0), index == 0)
-                )
+                pool.submit(program.lower(*args).compile, compiler_options(int(index == 0)))
                 for index, (program, args) in enumerate(programs)
             ]
             return [one.result() for one in pending]

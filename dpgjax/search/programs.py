@@ -50,9 +50,7 @@ class Programs:
         with ThreadPoolExecutor() as pool:
 
             def submit(function: Callable[..., Tree], name: str, run: Tree, *args: Tree) -> Tree:
-                options = compiler_options(
-                    level=int(name != "initialise"), is_hot=name == "advance"
-                )
+                options = compiler_options(level=int(name != "initialise"))
                 return pool.submit(self._lower(function, name, own, run, args).compile, options)
 
             pending = [

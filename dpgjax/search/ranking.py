@@ -69,7 +69,7 @@ def _scores(runs: list[Row], seeds: int, worst: float, best: float) -> np.ndarra
 def _groups(runs: list[Row]) -> np.ndarray:
     """The mean over sound runs of each group of test episodes."""
     found = [run["groups"] for run in runs if _is_scored(run) and "groups" in run]
-    return np.mean(np.broadcast_arrays(*found), axis=0) if found else np.zeros(1)
+    return np.stack(np.broadcast_arrays(*found)).mean(axis=0) if found else np.zeros(1)
 
 
 def statistics(runs: list[Row], seeds: int, limits: tuple[float, float]) -> list[Row]:

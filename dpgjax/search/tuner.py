@@ -306,7 +306,7 @@ class Tuner:
             iterations = BLOCK * math.ceil(
                 HOLD * score(arm, trial) / self._pace(arm, trial) / BLOCK
             )
-        form = {"probes": "twins"} if arm.config.probes == "twins" else {}
+        form: dict[str, object] = {"probes": "twins"} if arm.config.probes == "twins" else {}
         if all(arm.config.lookup(key) == size for key, size in WIDE.items()):
             form |= WIDE
         return strict({

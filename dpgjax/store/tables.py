@@ -187,7 +187,7 @@ def read_table(path: Path, spec: Data) -> Transitions:
             _in_time(times, episodes, table.index)
             for times in _readings(table[spec.time], spec, delimiter)
         ]
-        if any(not all(map(np.array_equal, other, found[0])) for other in found):
+        if any(not all(map(np.array_equal, other, found[0], strict=True)) for other in found):
             refuse(
                 f"{spec.time}: {table[spec.time].iloc[-1]!r} may have the day or the month first. "
                 "Set data.time_format, as in '%d/%m/%Y %H:%M'"

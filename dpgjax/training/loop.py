@@ -1,7 +1,7 @@
 """The one training loop: advance, validate and keep the best, until it is time to stop."""
 
 from collections.abc import Callable, Iterable
-from typing import NamedTuple, Protocol, TypeAlias
+from typing import NamedTuple, Protocol
 
 import jax
 import jax.numpy as jnp
@@ -16,8 +16,8 @@ from dpgjax.models.scaling import Scaler
 from dpgjax.training.health import ENV_FAULT, HEALTHY
 from dpgjax.training.trainer import State, Trainer
 
-Metrics: TypeAlias = dict[str, Array]
-Measure: TypeAlias = Callable[[Trainer, State], Metrics]
+type Metrics = dict[str, Array]
+type Measure = Callable[[Trainer, State], Metrics]
 # A run has levelled off when its last doubling, which is four validations, brought less than this
 # share of all its gain. The share grows with the square of the iterations, so every run ends.
 LEVEL_SHARE, LEVEL_AT = 0.1, 90_000

@@ -173,7 +173,7 @@ def checked(outcome: Outcome) -> Outcome:
         return outcome
     unread = outcome.terminated[:, None]
     after, obs = (np.where(unread & ~np.isfinite(x), 0, x) for x in (outcome.next_obs, outcome.obs))
-    for what, values in (("observation", (after, obs)), ("reward", outcome.reward)):
+    for what, values in (("observation", np.stack((after, obs))), ("reward", outcome.reward)):
         if not np.isfinite(values).all():
             raise EnvError(f"it gave a non-finite {what} (NaN or infinity) in a live episode")
     return outcome._replace(next_obs=after, obs=obs)

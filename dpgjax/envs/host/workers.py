@@ -91,7 +91,7 @@ class Workers:
                 )
             try:
                 kind, result = connection.recv()
-            except (EOFError, OSError):
+            except EOFError, OSError:
                 status = self._processes[index].wait()
                 cause = signal.Signals(-status).name if status < 0 else f"exit status {status}"
                 raise EnvError(f"a worker process that steps the env was lost ({cause})") from None
