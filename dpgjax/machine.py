@@ -16,9 +16,13 @@ CGROUPS, OWN_CGROUPS = Path("/sys/fs/cgroup"), Path("/proc/self/cgroup")
 CACHE_BYTES = 2**30
 CPU_FLAGS = {
     "xla_cpu_prefer_vector_width": "512",
-    # A loop that touches less than this in one pass is compiled as one function, and not as a
-    # task for each operation. Above it, XLA's matrix kernels and threads are the faster way.
-    "xla_backend_extra_options": "xla_cpu_small_while_loop_byte_threshold=1500000",
+    "xla_backend_extra_options": (
+        # A loop that touches less than this in one pass is compiled as one function, and not as a
+        # task for each operation. Above it, XLA's matrix kernels and threads are the faster way.
+        "xla_cpu_small_while_loop_byte_threshold=1500000,"
+        # The older code generator compiles a third sooner, and its code is as fast.
+        "xla_cpu_disable_new_fusion_emitters=true"
+    ),
 }
 
 
