@@ -165,7 +165,7 @@ class HostEngine:
         ]
 
     def _seed(self, purpose: int) -> int:
-        return zlib.crc32(np.append(self._key, purpose).astype(np.int64).tobytes()) % SEED_RANGE
+        return zlib.crc32(np.array([*self._key, purpose], np.int64).tobytes()) % SEED_RANGE
 
     def _start_lanes(self, steps: int) -> None:
         lanes = self._replay.collector.exploration.lanes if self._replay else 0
