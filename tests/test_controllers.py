@@ -88,6 +88,7 @@ def test_c_and_onnx_follow_the_policy_over_an_episode(name, model, kind, memory,
         assert np.abs(np.diff(np.float64(actions), axis=0, prepend=0)).max() <= 0.4
 
 
+@pytest.mark.slow
 def test_memory_removes_the_steady_error_of_a_hidden_load():
     env, errors = dpgjax.make_env("plants:Loaded"), []
     for history in (0, 1):

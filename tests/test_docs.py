@@ -8,6 +8,7 @@ import subprocess
 import sys
 from pathlib import Path
 
+import pytest
 from helpers import summary_of
 
 DOCS = Path(__file__).parent.parent / "docs"
@@ -17,6 +18,7 @@ def blocks(page, language):
     return "\n".join(re.findall(rf"```{language}\n(.*?)```", (DOCS / page).read_text(), re.DOTALL))
 
 
+@pytest.mark.slow
 def test_the_engineers_tutorial_ends_with_c_that_heats_a_cold_tank(tmp_path):
     for name in ("heater.py", "pi_controller.py"):
         shutil.copy(DOCS / "examples" / name, tmp_path)
@@ -29,6 +31,7 @@ def test_the_engineers_tutorial_ends_with_c_that_heats_a_cold_tank(tmp_path):
     assert run["return"] > 0.99 * run["baseline_return"] > 28_000
 
 
+@pytest.mark.slow
 def test_the_researchers_tutorial_shows_what_it_says(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     names = {}

@@ -57,6 +57,7 @@ def test_playground_steps_as_the_raw_env_does_from_fresh_starts():
         assert (step.terminated, step.truncated) == (False, time == 5)
 
 
+@pytest.mark.slow
 def test_playground_trains_with_probes():
     changes = {"iterations": 1500, "env.params.max_steps_in_episode": 300, "eval.every": 1500}
     env, config = dpgjax.from_config("cartpole-swingup", changes | {"eval.test_episodes": 8})

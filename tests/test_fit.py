@@ -76,6 +76,7 @@ def test_env_steps_count_probes_and_both_samplers_past_2_to_the_31():
 
 
 @pytest.mark.parametrize("changes", [SMALL, REPLAY], ids=["chains", "replay"])
+@pytest.mark.slow
 def test_compiled_memory_is_the_state_and_a_constant_whatever_the_runs_length(changes):
     def temporary_bytes(more):
         env, config = dpgjax.from_config(changes, more)

@@ -58,6 +58,7 @@ def test_no_stored_transition_crosses_a_reset(mode):
     np.testing.assert_array_equal(rows.obs[1:][goes_on], rows.next_obs[:-1][goes_on])
 
 
+@pytest.mark.slow
 def test_results_depend_on_the_seed_and_not_on_the_workers(monkeypatch):
     env, weights = dpgjax.make_env("envpool/Pendulum-v1", {"max_steps_in_episode": 30}), []
     for count in (1, 3):
@@ -93,6 +94,7 @@ def test_a_failing_env_leaves_an_error_a_checkpoint_and_no_process(
     assert np.isfinite(dpgjax.load_policy(tmp_path, which="last")({"lane": [0.5], "age": 0.0}))
 
 
+@pytest.mark.slow
 def test_gymnasiums_pendulum_is_learned_resumed_scored_and_filmed(tmp_path, capsys, monkeypatch):
     job = {
         "env.name": "gymnasium/Pendulum-v1",

@@ -11,6 +11,7 @@ from dpgjax.models.scaling import Measurement
 
 
 @pytest.mark.parametrize("algorithm", ["dpg-td", "noidpg-td", "dpg-tdc"])
+@pytest.mark.slow
 def test_lqr_ends_within_1_percent_of_the_riccati_optimum(algorithm):
     _, config = dpgjax.from_config("lqr", {"algorithm": algorithm})
     for seed, size in enumerate([(8, 4), (2, 1), (2, 1, 1.2)], 200):
@@ -19,6 +20,7 @@ def test_lqr_ends_within_1_percent_of_the_riccati_optimum(algorithm):
         assert excess_cost(system, result.final_policy, config.gamma) < 0.01
 
 
+@pytest.mark.slow
 def test_lqr_balances_a_cart_pole_whose_input_is_weak():
     A = [[1, 0.02, 0, 0], [0, 1, -0.01434, 0], [0, 0, 1, 0.02], [0, 0, 0.31552, 1]]
     env, config = dpgjax.from_config(
@@ -55,11 +57,13 @@ def test_policies_reach_their_targets_and_do_as_well_in_gymnasium(name, target, 
 
 
 @pytest.mark.parametrize(("name", "target"), [("reacher", 59), ("swimmer", 410), ("degris", 4400)])
+@pytest.mark.slow
 def test_shipped_configs_reach_their_targets(name, target):
     for run in fits(*dpgjax.from_config(name), range(2)):
         assert run.best_return > target and run.final_return > 0.95 * target
 
 
+@pytest.mark.slow
 def test_defaults_learn_an_env_in_awkward_units():
     """A tank that is at its set point from the first step on would score 30,000."""
     env = dpgjax.make_env("heater:Heater")

@@ -43,6 +43,7 @@ def assert_same(left, right):
         np.testing.assert_array_equal(*pair, strict=True)
 
 
+@pytest.mark.slow
 def test_offline_lqr_ends_within_2_percent_of_the_riccati_optimum():
     _, config = dpgjax.from_config("offline-lqr", {"data.path": "unread"})
     for seed in range(100, 103):
@@ -112,6 +113,7 @@ def test_with_no_env_there_is_no_return_and_the_policy_stays_by_the_data(tmp_pat
 
 
 @pytest.mark.filterwarnings("ignore:.*set to None", "ignore:.*env_spec")
+@pytest.mark.slow
 def test_a_minari_log_of_random_actions_teaches_pendulum(tmp_path, monkeypatch):
     import gymnasium
     import minari

@@ -53,6 +53,7 @@ def test_a_containers_cpu_quota_holds(tmp_path, monkeypatch):
     assert machine.cores() == 1
 
 
+@pytest.mark.slow
 def test_a_cut_cache_entry_is_replaced_without_a_word(tmp_path):
     def train(name):
         env = {"JAX_COMPILATION_CACHE_DIR": str(tmp_path / "cache")}

@@ -71,6 +71,7 @@ def resume(folder):
     return results(folder)
 
 
+@pytest.mark.slow
 def test_kills_at_random_moments_lose_nothing(unbroken, tmp_path):
     for delay in np.random.default_rng(0).uniform(0, 0.15, KILLS):
         process = start_and_await_a_checkpoint(tmp_path)
@@ -209,6 +210,7 @@ def test_a_project_that_moved_with_its_log_goes_on(tmp_path):
 
 
 @pytest.mark.parametrize("algorithm", ["replay-dpg", "own_agent:Plain"])
+@pytest.mark.slow
 def test_a_sweep_with_a_buffer_is_killed_resumed_and_exported(algorithm, tmp_path):
     rates = {"sweep.agent.lr" if ":" in algorithm else "sweep.actor.lr": [1e-4, 1e-3]}
     job = REPLAY | rates | {"algorithm": algorithm, "iterations": 1000, "confirm_seeds": 0}

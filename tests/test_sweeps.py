@@ -66,6 +66,7 @@ def test_each_run_is_what_fit_gives_alone(folder):
 
 
 @pytest.mark.parametrize("devices", [1, 4])
+@pytest.mark.slow
 def test_the_device_count_changes_no_result(folder, devices, tmp_path):
     env = {"JAX_NUM_CPU_DEVICES": str(devices)}
     status, output = finish(start_train(*arguments(GRID), "--out", tmp_path, env=env))
@@ -73,6 +74,7 @@ def test_the_device_count_changes_no_result(folder, devices, tmp_path):
     np.testing.assert_allclose(returns(summary_of(tmp_path)), returns(summary_of(folder)), 1e-4)
 
 
+@pytest.mark.slow
 def test_two_processes_give_the_results_of_one(folder, tmp_path):
     with socket.create_server(("127.0.0.1", 0)) as server:
         port = server.getsockname()[1]

@@ -63,12 +63,14 @@ def test_it_beats_its_start_survives_a_kill_and_leaves_a_run_folder(tmp_path, mo
     )
 
 
+@pytest.mark.slow
 def test_it_can_aim_at_the_least_time_to_a_return(tmp_path):
     changes = SEARCH | {"tune.goal": "time", "stop.return": -16}
     found = dpgjax.tune(POOR | {"actor.lr": 0.01}, changes, out=tmp_path)["tuning"]
     assert found["best"] < (found["first"] or math.inf)
 
 
+@pytest.mark.slow
 def test_it_says_when_nothing_held_the_target_and_picks_what_ended_nearest(tmp_path):
     changes = SEARCH | {"tune.goal": "time", "stop.return": 0, "iterations": 100}
     summary = dpgjax.tune(POOR, changes, out=tmp_path)
