@@ -82,3 +82,9 @@ def test_a_target_counts_only_from_when_it_is_held():
     points = [0, 100, 120, 140, 470, 560]
     assert held_from(points, [0, 9, 0, 9, 9, 9], 5) == 140
     assert held_from(points, [0, 9, 9, 9, 0, 9], 5) == math.inf
+
+
+def test_the_winners_config_is_not_cut_to_the_searchs_budget(tmp_path):
+    dpgjax.tune(POOR | {"iterations": 10**8}, SEARCH | {"stop.seconds": 1}, out=tmp_path)
+    assert load_config(tmp_path / "winner.yaml").iterations == 10**8
+    assert load_config(tmp_path / "config.yaml").iterations < 10**6

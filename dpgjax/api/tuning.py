@@ -124,17 +124,18 @@ def _confirm(config: Config, folder: Folder, progress: bool | None) -> Summary:
     given = config.given()  # a length or a number of seeds that the user set is kept to
     is_free = "iterations" not in given or found["goal"] == "time"
     iterations = found["iterations"] if is_free else min(found["iterations"], config.iterations)
-    ends: dict[str, Any] = {"stop.seconds": None, "iterations": iterations, "tune": {}}
-    winner = config.single(
-        found["params"] | ends | ({"stop.return": None} if found["goal"] == "time" else {})
-    )
+    changes = found["params"] | {"stop.seconds": None, "tune": {}}
+    changes |= {"stop.return": None} if found["goal"] == "time" else {}
+    winner, uncut = config.single(changes | {"iterations": iterations}), config.single(changes)
+    # On a costly env the budget leaves a short run, which would lose to the untuned defaults.
+    saved = uncut if found["goal"] == "return" and uncut.iterations > iterations else winner
     fresh = {"seed": run_seeds(config.seed, 2)[1], "eval.seed": config.eval.seed ^ FRESH_EPISODES}
     final = winner.replace(
         fresh | {"seeds": config.confirm_seeds or given.get("seeds", found["seeds"])}
     )
 
     def amend(summary: dict[str, Any]) -> dict[str, Any]:
-        folder.write_text("winner.yaml", dump_yaml(winner.replace({"seeds": 1}).as_plain()))
+        folder.write_text("winner.yaml", dump_yaml(saved.replace({"seeds": 1}).as_plain()))
         row = {key: summary["ranking"][0][key] for key in ("iqm", "low", "high", "divergence_rate")}
         confirmation = row | {"runs": summary["runs"]}
         return summary | {
