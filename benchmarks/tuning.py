@@ -4,6 +4,7 @@ python -m benchmarks.tuning {random,plants,fast} NAME ...
 """
 
 import functools
+import os
 import tempfile
 
 import yaml
@@ -25,7 +26,10 @@ CARE = {
 
 
 def tuned(*arguments):
-    summary = record.train(*arguments, command="tune")
+    """With an empty compilation cache, or a search would gain from the one before it."""
+    with tempfile.TemporaryDirectory() as cache:
+        env = os.environ | {"XDG_CACHE_HOME": cache}
+        summary = record.train(*arguments, command="tune", env=env)
     runs = summary["runs"]
     return summary["tuning"] | {
         "returns": [run["return"] for run in runs],
