@@ -25,6 +25,11 @@ KINDS = {
     "noidpg-td, fourier": LINEAR | {"actor.features.kind": "fourier"},
     "noidpg-td, tile": LINEAR | {"actor.features.kind": "tile"},
 }
+HOST_ENV = "gymnasium/Pendulum-v1"
+HOSTED = {
+    "replay-dpg, mlp": {"algorithm": "replay-dpg"},
+    "noidpg-td, no probes": {"algorithm": "noidpg-td", "probes": "none"},
+}
 SIZES = {"small": (16, 4000), "large": (1024, 100)}  # batch size and iterations
 
 
@@ -39,7 +44,18 @@ def fit_seconds(config, overrides=(), repeats=1):
     return record.fastest(lambda: dpgjax.fit(jax.random.key(0), env, settings), repeats)
 
 
-def interfaces():
+def sized(kinds, env):
+    for name, kind in kinds.items():
+        for size, (batch, iterations) in SIZES.items():
+            config = kind | {"env.name": env, "batch_size": batch, "iterations": iterations}
+            yield f"{name}, {size}", config | {"eval": {"every": iterations, "test_episodes": 32}}
+
+
+def typed(config):
+    return [f"{key}={json.dumps(value)}" for key, value in config.items()]
+
+
+def interfaces(kinds=KINDS, env="Pendulum-v1", seeds=4):
     """Nanoseconds for each env step, evaluation included and compilation not."""
 
     def cost(summary):
@@ -47,17 +63,33 @@ def interfaces():
         return 1e9 * (summary["timing"]["train_s"] + summary["timing"]["eval_s"]) / steps
 
     results = {}
-    for name, kind in KINDS.items():
-        for size, (batch, iterations) in SIZES.items():
-            config = kind | {"env.name": "Pendulum-v1", "batch_size": batch}
-            config |= {"iterations": iterations, "eval": {"every": iterations, "test_episodes": 32}}
-            alone = command_line(*(f"{key}={json.dumps(value)}" for key, value in config.items()))
-            with tempfile.TemporaryDirectory() as out:
-                swept = dpgjax.run(config, {"seeds": 4}, out=out)
-            results[f"{name}, {size}"] = {
-                "fit": 1e9 * fit_seconds(config) / alone[2]["runs"][0]["env_steps"],
-                "command line": cost(alone[2]),
-                "sweep": cost(swept),
+    for name, config in sized(kinds, env):
+        alone = record.train(*typed(config))
+        with tempfile.TemporaryDirectory() as out:
+            swept = dpgjax.run(config, {"seeds": seeds}, out=out)
+        results[name] = {
+            "fit": 1e9 * fit_seconds(config) / alone["runs"][0]["env_steps"],
+            "command line": cost(alone),
+            "sweep": cost(swept),
+        }
+    return results
+
+
+def hosted():
+    """The same on a host env. There `fit` starts its workers and loads its programs each time."""
+    return interfaces(HOSTED, HOST_ENV, seeds=2)
+
+
+def trials():
+    """Microseconds for each iteration in `tune`'s trials, and in the training of its winner."""
+    results = {}
+    for env in ("Pendulum-v1", HOST_ENV):
+        for name, config in sized(HOSTED, env):
+            summary = record.train(*typed(config), "stop.seconds=20", command="tune")
+            iterations = sum(run["iterations"] for run in summary["runs"])
+            results[f"{env}, {name}"] = {
+                "trials": 1e6 * summary["tuning"]["seconds_per_iteration"],
+                "winner": 1e6 * summary["timing"]["train_s"] / iterations,
             }
     return results
 
@@ -133,7 +165,10 @@ def large_log():
     return results
 
 
-PARTS = {part.__name__: part for part in (interfaces, scaling, overhead, sweep, large_log)}
+PARTS = {
+    part.__name__: part
+    for part in (interfaces, hosted, trials, scaling, overhead, sweep, large_log)
+}
 
 if __name__ == "__main__":
     options = record.parser(__doc__, [*PARTS]).parse_args()
