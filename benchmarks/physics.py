@@ -5,8 +5,6 @@ Each part is a whole process's worth of wall-clock time, compilation and evaluat
 
 import contextlib
 import functools
-import os
-import tempfile
 import time
 
 import jax
@@ -17,9 +15,7 @@ MINUTES = 20
 
 
 def ours(*arguments):
-    """With an empty compilation cache."""
-    with tempfile.TemporaryDirectory() as cache:
-        summary = record.train(*arguments, env=os.environ | {"XDG_CACHE_HOME": cache})
+    summary = record.train_cold(*arguments)
     (run,) = summary["runs"]
     return {"s": summary["seconds"], "return": run["return"], "steps": run["env_steps"]} | {
         "timing": summary["timing"]

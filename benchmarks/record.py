@@ -127,6 +127,12 @@ def train(*arguments, command="train", env=None, cwd=ROOT, keep=None):
         }
 
 
+def train_cold(*arguments, command="train"):
+    """With an empty compilation cache, so that no run gains from the one before it."""
+    with tempfile.TemporaryDirectory() as cache:
+        return train(*arguments, command=command, env=os.environ | {"XDG_CACHE_HOME": cache})
+
+
 def each_once(options, file, parts):
     """Runs the parts that the file lacks, so that a benchmark can be stopped and resumed."""
     for name, measure in parts.items():

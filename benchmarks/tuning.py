@@ -4,7 +4,6 @@ python -m benchmarks.tuning {random,plants,fast} NAME ...
 """
 
 import functools
-import os
 import tempfile
 
 import yaml
@@ -26,10 +25,7 @@ CARE = {
 
 
 def tuned(*arguments):
-    """With an empty compilation cache, or a search would gain from the one before it."""
-    with tempfile.TemporaryDirectory() as cache:
-        env = os.environ | {"XDG_CACHE_HOME": cache}
-        summary = record.train(*arguments, command="tune", env=env)
+    summary = record.train_cold(*arguments, command="tune")
     runs = summary["runs"]
     return summary["tuning"] | {
         "returns": [run["return"] for run in runs],
